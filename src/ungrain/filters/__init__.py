@@ -1,0 +1,1 @@
+"""Private: the denoising filters, which take and return frames on a device."""

@@ -1,0 +1,69 @@
+"""The filters' options, checked once for the command and the library alike."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+from ungrain._errors import OptionError
+
+ALGORITHMS = ("collaborative", "nlmeans", "nlmeans-hq")
+PRESETS = ("veryfast", "fast", "base", "slow", "veryslow")
+TUNE_MODES = ("auto", "cached", "off")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How to filter. None leaves the choice to the algorithm."""
+
+    algorithm: str = "collaborative"
+    preset: str | None = None
+    strength: float | None = None
+    luma_strength: float | None = None
+    chroma_strength: float | None = None
+    sigma: float | None = None
+    temporal_radius: int | None = None
+    patch_radius: int | None = None
+    search_radius: int | None = None
+    prefilter: str | None = None
+    depth: int | None = None
+    dither: bool = False
+    tune: str = "auto"
+
+    def __post_init__(self) -> None:
+        self._check_choice("algorithm", ALGORITHMS)
+        self._check_choice("preset", PRESETS)
+        self._check_choice("tune", TUNE_MODES)
+        for name in ("strength", "luma_strength", "chroma_strength"):
+            self._check_number(name, Real, 0, 100)
+        self._check_number("sigma", Real, 0, 255)
+        self._check_number("temporal_radius", Integral, 0, 8)
+        self._check_number("patch_radius", Integral, 0, 10)
+        self._check_number("search_radius", Integral, 0, 15)
+        self._check_number("depth", Integral, 8, 16)
+        if self.algorithm == "collaborative":
+            self._refuse("patch_radius", "search_radius", "prefilter")
+
+    def strength_of(self, *, chroma: bool) -> float | None:
+        """A plane's own strength if it was given one, else the common one."""
+        own = self.chroma_strength if chroma else self.luma_strength
+        return self.strength if own is None else own
+
+    def _check_choice(self, name: str, choices: tuple[str, ...]) -> None:
+        value = getattr(self, name)
+        if value is not None and value not in choices:
+            raise OptionError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+
+    def _check_number(self, name: str, kind: type, low: int, high: int) -> None:
+        value: float | None = getattr(self, name)
+        if value is None:
+            return
+        if isinstance(value, bool) or not isinstance(value, kind) or math.isnan(value) or not low <= value <= high:
+            noun = "a whole number" if kind is Integral else "a number"
+            raise OptionError(f"{name.replace('_', ' ')} must be {noun} from {low} to {high}, not {value!r}")
+
+    def _refuse(self, *names: str) -> None:
+        for name in names:
+            if getattr(self, name) is not None:
+                raise OptionError(f"the {self.algorithm} algorithm would ignore {name.replace('_', ' ')}: leave it out")
