@@ -1,0 +1,116 @@
+"""What a trace is made of. This is all that a printer needs to know.
+
+Operands of one operation may differ in spread: a printer widens the narrower ones. Integers have 32 bits and wrap.
+
+| code | args | detail | meaning |
+|---|---|---|---|
+| constant | | the number | |
+| parameter | | its position | a scalar, or (with no kind) memory |
+| unit, lane | | | the unit's number in the launch; the lane's, 0 to 7 |
+| add sub mul min max | a, b | | integers or floats; never fused |
+| div, mod | a, b | | floats divide; integers are never negative |
+| and or xor | a, b | | integers or booleans |
+| shl, shr | a, b | | by 0 to 31; shr keeps the sign |
+| lt le eq ne | a, b | | ne is true for NaN, the others false |
+| neg abs not sqrt exp2 | a | | not takes a boolean |
+| fma | a, b, c | | a * b + c |
+| where | condition, a, b | | |
+| to_float, truncate, round | a | | round goes to the nearest integer, ties to even |
+| bits, from_bits | a | | a float's bits as an integer, and back |
+| permute | a | 8 lane numbers | lane i takes lane detail[i]'s value |
+| from_lane | a, number | | one lane's value in every lane |
+| reduce | a | add, min or max | combines lanes i ^ 1, then i ^ 2, then i ^ 4 |
+| transpose | 8 values | | has no value of its own |
+| transposed | transpose | k | lane i holds what lane k of args[i] held |
+| load | memory, index | Element | index counts elements |
+| load_row | memory, index | Element | lane i reads element index + i |
+| store | memory, index, value, condition | Element | narrow elements take the low bits |
+| store_row | memory, index, value | Element | for narrow elements, the row's address is a multiple of 8 bytes |
+| atomic_add | memory, index, value | | int32; once a unit unless the spread is LANE |
+| add_row | memory, index, value | | int32; atomic, unless the printer locks in the enclosing `owning` |
+| block | memory, index, stride | (width, height) | bytes held for `sad`; has no value of its own |
+| sad | block, memory, index, stride | | sum of absolute differences from the bytes at index |
+| local | | size | an array with the op's kind and spread, not initialised |
+| get, set | local, index (, value) | | the index never varies by lane |
+| loop | start, stop | unroll count | runs the body; the op's value is the counter |
+| when | condition | | runs the body; the condition never varies by lane |
+| owning | key | | runs the body; see `lanes.owning` |
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum
+from typing import Any
+
+LANES = 8
+MOST_BUFFERS = 8  # the least that Vulkan, Metal and DX12 devices all allow
+
+
+class KernelError(TypeError):
+    """A kernel breaks a rule of the language."""
+
+
+class Kind(Enum):
+    BOOL = "bool"
+    INT = "int"
+    FLOAT = "float"
+
+
+class Spread(IntEnum):
+    """The widest group over which a value is known to be the same."""
+
+    LAUNCH = 0
+    UNIT = 1
+    LANE = 2
+
+
+class Element(Enum):
+    UINT8 = "uint8"
+    UINT16 = "uint16"
+    INT32 = "int32"
+    FLOAT32 = "float32"
+
+    @property
+    def size(self) -> int:
+        return {"uint8": 1, "uint16": 2}.get(self.value, 4)
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.FLOAT if self is Element.FLOAT32 else Kind.INT
+
+
+@dataclass(slots=True, eq=False)
+class Op:
+    number: int
+    code: str
+    args: tuple[Op, ...]
+    kind: Kind | None
+    spread: Spread
+    detail: Any = None
+    body: list[Op] | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Parameter:
+    name: str
+    kind: Kind | None  # None for memory
+    written: bool = False
+
+
+@dataclass(eq=False)
+class Trace:
+    """A kernel with its constants filled in, ready for any backend to compile. Threads may share it."""
+
+    name: str
+    parameters: list[Parameter] = field(default_factory=list)
+    body: list[Op] = field(default_factory=list)
+
+    def walk(self) -> Iterator[Op]:
+        """Every operation in order, those inside loops and branches included."""
+        pending = self.body[::-1]
+        while pending:
+            op = pending.pop()
+            yield op
+            pending.extend(reversed(op.body or ()))

@@ -1,0 +1,198 @@
+"""What every backend offers. Arguments are checked here, once, and a backend fills in the abstract methods."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ungrain.lanes import Kernel, Trace
+
+Argument: TypeAlias = "Buffer | float"
+
+SLACK = 32  # bytes after every allocation and window, since byte blocks are read in whole words
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Buffer:
+    """Bytes on a device, freed when the last view of them is gone. Threads may share it."""
+
+    backend: Backend
+    nbytes: int
+    _allocation: Any  # the backend's own object
+    _offset: int = 0
+    _window: tuple[int, int] | None = None  # bytes from _offset
+
+    def slice(self, offset: int, nbytes: int | None = None) -> Buffer:
+        """A view of part of this buffer. A kernel's indices count from its start, aligned to their element."""
+        nbytes = self.nbytes - offset if nbytes is None else nbytes
+        if offset < 0 or nbytes < 0 or offset + nbytes > self.nbytes:
+            raise ValueError(f"{nbytes} bytes at {offset} do not fit a buffer of {self.nbytes}")
+        return Buffer(self.backend, nbytes, self._allocation, self._offset + offset)
+
+    def window(self, start: int, stop: int) -> Buffer:
+        """The same buffer with the same indices, and a promise that a kernel touches only these bytes of it.
+
+        This is how a kernel works on a buffer larger than `Backend.largest_binding`.
+        """
+        return Buffer(
+            self.backend, self.nbytes, self._allocation, self._offset, (max(start, 0), min(stop, self.nbytes))
+        )
+
+
+class Event(ABC):
+    """A point in a backend's queue of work."""
+
+    @abstractmethod
+    def wait(self) -> None:
+        """Return once that point is passed. Other threads run meanwhile."""
+
+
+class Finished(Event):
+    def wait(self) -> None:
+        return
+
+
+class Program(ABC):
+    """A compiled kernel. Threads may share it."""
+
+    def __init__(self, backend: Backend, trace: Trace, source: str) -> None:
+        self.backend = backend
+        self.name = trace.name
+        self.source = source
+        self._parameters = trace.parameters
+        self._memory = [at for at, parameter in enumerate(trace.parameters) if parameter.kind is None]
+        self._written = [at for at in self._memory if trace.parameters[at].written]
+
+    def __call__(self, units: int, *arguments: Argument) -> None:
+        """Queue a run of `units` units. A buffer that the kernel writes may not share an allocation with another."""
+        if len(arguments) != len(self._parameters):
+            raise TypeError(f"{self.name} takes {len(self._parameters)} arguments, not {len(arguments)}")
+        allocations = {}
+        for at in self._memory:
+            buffer = arguments[at]
+            if not isinstance(buffer, Buffer) or buffer.backend is not self.backend:
+                raise TypeError(f"{self.name}: {self._parameters[at].name} must be a buffer of this backend")
+            allocations[at] = id(buffer._allocation)
+        if len(set(allocations.values())) < len(allocations):
+            for at in self._written:
+                if list(allocations.values()).count(allocations[at]) > 1:
+                    raise ValueError(f"{self.name} writes {self._parameters[at].name}, so it cannot be passed twice")
+        if not 0 <= units < 2**28:
+            raise ValueError(f"{self.name}: cannot launch {units} units")
+        if units:
+            self._launch(units, arguments)
+
+    @abstractmethod
+    def _launch(self, units: int, arguments: Sequence[Argument]) -> None: ...
+
+
+class Backend(ABC):
+    """An open device. Work takes effect in the order of the calls, though they may return sooner.
+
+    Threads may share it.
+    """
+
+    name: str
+    fingerprint: str  # device, driver and compiler: all that compiled code and timings depend on
+    largest_binding: int = 2**62  # bytes of one buffer, or of its window, that a kernel can be given
+    largest_buffer: int = 2**62
+    group_sizes: tuple[int, ...]  # units that are scheduled together: the choices worth trying, default first
+
+    def __init__(self) -> None:
+        self._programs: WeakKeyDictionary[Trace, dict[int, Program]] = WeakKeyDictionary()
+        self._programs_lock = threading.Lock()
+
+    def buffer(self, nbytes: int, *, staging: bool = False) -> Buffer:
+        """Allocate zeroed memory. Copies between the host and a `staging` buffer overlap kernels that do not use it."""
+        if nbytes < 0:
+            raise ValueError(f"cannot allocate {nbytes} bytes")
+        return Buffer(self, nbytes, self._allocate(nbytes + SLACK, staging))
+
+    def host_array(self, nbytes: int) -> NDArray[np.uint8]:
+        """Page-aligned host memory of the kind that copies fastest: pinned, where there is such a thing."""
+        spare = np.empty(nbytes + 4096, np.uint8)
+        start = -spare.ctypes.data % 4096
+        return spare[start : start + nbytes]
+
+    def upload(self, buffer: Buffer, array: NDArray[Any]) -> Event:
+        """Copy an array to the start of a buffer. Leave a `host_array` unchanged until the event; others are free."""
+        return self._upload(buffer, self._as_bytes(buffer, np.ascontiguousarray(array)))
+
+    def download(self, buffer: Buffer, array: NDArray[Any]) -> Event:
+        """Fill an array from the start of a buffer. It is ready once the event has been waited for."""
+        if not (array.flags.c_contiguous and array.flags.writeable):
+            raise ValueError("can download only into a contiguous, writable array")
+        return self._download(buffer, self._as_bytes(buffer, array))
+
+    def to_device(self, array: NDArray[Any]) -> Buffer:
+        """A new buffer that holds a copy of the array."""
+        buffer = self.buffer(array.nbytes)
+        self.upload(buffer, array).wait()
+        return buffer
+
+    def to_host(self, buffer: Buffer, dtype: Any = np.uint8) -> NDArray[Any]:
+        """A new flat array that holds a copy of the buffer."""
+        array = np.empty(buffer.nbytes // np.dtype(dtype).itemsize, dtype)
+        self.download(buffer, array).wait()
+        return array
+
+    def copy(self, target: Buffer, source: Buffer) -> None:
+        """Copy all of `source` to the start of `target`. They may not share an allocation."""
+        if source.backend is not self or target.backend is not self or source.nbytes > target.nbytes:
+            raise ValueError("a copy needs two buffers of this backend, the target no smaller than the source")
+        if source._allocation is target._allocation:
+            raise ValueError("cannot copy within one allocation")
+        self._copy(target, source)
+
+    def compile(self, kernel: Kernel | Trace, *, group_size: int | None = None) -> Program:
+        """Compile a kernel, or fetch it from the cache. The group size changes speed and never results."""
+        trace = kernel.trace() if isinstance(kernel, Kernel) else kernel
+        group_size = group_size or self.group_sizes[0]
+        if group_size not in self.group_sizes:
+            raise ValueError(f"the group size must be one of {self.group_sizes}, not {group_size}")
+        with self._programs_lock:
+            programs = self._programs.setdefault(trace, {})
+        if group_size not in programs:
+            programs.setdefault(group_size, self._compile(trace, group_size))
+        return programs[group_size]
+
+    def _as_bytes(self, buffer: Buffer, array: NDArray[Any]) -> NDArray[np.uint8]:
+        if buffer.backend is not self:
+            raise ValueError("the buffer belongs to another backend")
+        if array.nbytes > buffer.nbytes:
+            raise ValueError(f"{array.nbytes} bytes do not fit a buffer of {buffer.nbytes}")
+        return array.reshape(-1).view(np.uint8)
+
+    @abstractmethod
+    def zero(self, buffer: Buffer) -> None:
+        """Set every byte to 0."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for all work queued so far."""
+
+    @abstractmethod
+    def time(self, work: Callable[[], object]) -> float:
+        """Call `work()` and return the seconds that what it queued took, by the device's clock if there is one."""
+
+    @abstractmethod
+    def _allocate(self, nbytes: int, staging: bool) -> Any: ...
+
+    @abstractmethod
+    def _upload(self, buffer: Buffer, data: NDArray[np.uint8]) -> Event: ...
+
+    @abstractmethod
+    def _download(self, buffer: Buffer, data: NDArray[np.uint8]) -> Event: ...
+
+    @abstractmethod
+    def _copy(self, target: Buffer, source: Buffer) -> None: ...
+
+    @abstractmethod
+    def _compile(self, trace: Trace, group_size: int) -> Program: ...
