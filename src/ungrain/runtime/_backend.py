@@ -12,11 +12,21 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from ungrain._errors import UngrainError
 from ungrain.lanes import Kernel, Trace
+from ungrain.runtime._selectors import Accelerator, Device
 
 Argument: TypeAlias = "Buffer | float"
 
 SLACK = 32  # bytes after every allocation and window, since byte blocks are read in whole words
+
+
+class DeviceMemoryError(UngrainError):
+    """A device has no room for a buffer of `nbytes`."""
+
+    def __init__(self, message: str, nbytes: int = 0) -> None:
+        super().__init__(message)
+        self.nbytes = nbytes
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -100,12 +110,15 @@ class Backend(ABC):
     """
 
     name: str
+    accelerator: Accelerator = Accelerator.CPU
+    device: Device = Device("cpu")  # with the accelerator, opens this very backend again
     fingerprint: str  # device, driver and compiler: all that compiled code and timings depend on
     largest_binding: int = 2**62  # bytes of one buffer, or of its window, that a kernel can be given
     largest_buffer: int = 2**62
     group_sizes: tuple[int, ...]  # units that are scheduled together: the choices worth trying, default first
 
     def __init__(self) -> None:
+        self.passed_over: dict[Accelerator, str] = {}  # why the latest `open_backend` took no earlier accelerator
         self._programs: WeakKeyDictionary[Trace, dict[int, Program]] = WeakKeyDictionary()
         self._programs_lock = threading.Lock()
 

@@ -1,0 +1,36 @@
+"""Fixtures for all tests: `backend` is each backend present in turn, and `cpu` is the CPU's."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+# One cache for all tests and runs, and never the user's. Child processes inherit it.
+os.environ["UNGRAIN_CACHE"] = str(Path(__file__).parent.parent / ".pytest_cache" / "ungrain")
+for name in ("UNGRAIN_ACCELERATORS", "UNGRAIN_DEVICE"):
+    os.environ.pop(name, None)
+
+
+def backends_present():
+    return [("cpu", "cpu")]
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames:
+        present = backends_present()
+        names = ["cpu" if accelerator == "cpu" else f"{accelerator}-{device}" for accelerator, device in present]
+        metafunc.parametrize("backend", present, ids=names, indirect=True, scope="session")
+
+
+@pytest.fixture(scope="session")
+def backend(request):
+    from ungrain.runtime import open_backend
+
+    return open_backend(*request.param)
+
+
+@pytest.fixture(scope="session")
+def cpu():
+    from ungrain.runtime import open_backend
+
+    return open_backend("cpu", "cpu")
