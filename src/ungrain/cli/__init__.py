@@ -1,0 +1,76 @@
+"""Private: the `ungrain` command. Nothing heavy is imported until a command runs."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+
+from ungrain._errors import OptionError, UngrainError
+from ungrain.cli.interrupts import Interrupts
+from ungrain.cli.messages import say
+
+# Each is a module of this package with a function `command`. Any other first word is a file to denoise.
+COMMANDS = {
+    "demo": "Make a short grainy clip, denoise it, and score the result.",
+    "devices": "List the devices that can run the filter.",
+}
+
+FAILURE, MISUSE = 1, 2
+_COMPLETION_VARIABLE = "_UNGRAIN_COMPLETE"
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command and return its exit status."""
+    words = [_as_file_if_one(word) for word in (sys.argv[1:] if arguments is None else arguments)]
+    with Interrupts() as interrupts, warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+        try:
+            return _dispatch(words)
+        except KeyboardInterrupt:
+            return interrupts.report()
+        except UngrainError as error:
+            say(str(error))
+            return MISUSE if isinstance(error, OptionError) else FAILURE
+        except MemoryError:
+            say("not enough memory")
+            return FAILURE
+        except Exception as error:
+            # Typer's usage errors: their class is Click's or its own, depending on the version.
+            if not hasattr(error, "format_message"):
+                raise
+            say(f"{error.format_message().rstrip('.')} (see --help)")
+            return MISUSE
+
+
+def _dispatch(words: list[str]) -> int:
+    from ungrain.cli.parser import build
+
+    first = next(iter(_words_being_completed() or words), "")
+    name = first if first in COMMANDS else None
+    command = build(import_module(f"{__name__}.{name or 'denoise'}").command, is_root=name is None)
+    status = command.main(
+        words[1:] if name else words,
+        prog_name=f"ungrain {name}" if name and _COMPLETION_VARIABLE not in os.environ else "ungrain",
+        complete_var=_COMPLETION_VARIABLE,
+        standalone_mode=False,
+    )
+    if status == 130:  # Typer's answer to KeyboardInterrupt
+        raise KeyboardInterrupt
+    return status if isinstance(status, int) else 0
+
+
+def _words_being_completed() -> list[str]:
+    if _COMPLETION_VARIABLE not in os.environ:
+        return []
+    return (os.environ.get("COMP_WORDS") or os.environ.get("_TYPER_COMPLETE_ARGS", "")).split()[1:]
+
+
+def _as_file_if_one(word: str) -> str:
+    """No flag ends in an extension, so `-take 2.mkv` is a file even without `--` before it."""
+    is_flag_with_value = re.match(r"--[a-z-]+=", word)
+    is_name = re.fullmatch(r"-.*\.[A-Za-z][A-Za-z0-9]{1,3}", word, re.DOTALL)
+    return os.path.join(os.curdir, word) if is_name and not is_flag_with_value else word

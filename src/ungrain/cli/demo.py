@@ -1,0 +1,72 @@
+"""`ungrain demo`."""
+
+import contextlib
+from pathlib import Path
+
+from ungrain.cli.flags import DeviceChoice, Overwrite, Quiet
+from ungrain.filters.options import Options
+
+NOISY, DENOISED, COMPARISON = Path("demo-noisy.y4m"), Path("demo-denoised.y4m"), Path("demo-compare.mp4")
+_OWN_TAG = "XUNGRAIN=demo"
+
+
+def _is_earlier_demo() -> bool:
+    """Whether the files under the demo's names are its own, which it may replace."""
+    try:
+        with NOISY.open("rb") as noisy, DENOISED.open("rb") as denoised:
+            return all(_OWN_TAG.encode() in file.readline(200) for file in (noisy, denoised))
+    except OSError:
+        return False
+
+
+def command(*, choice: DeviceChoice, overwrite: Overwrite = False, quiet: Quiet = False) -> None:
+    """Make a short moving scene with grain, denoise it, and print the PSNR before and after.
+
+    The clip, the result and a video of both side by side are left in the current folder.
+    """
+    from ungrain.jobs.device import start_backend
+
+    backend = start_backend(choice.accelerators, choice.device)
+
+    from dataclasses import replace
+
+    import numpy as np
+
+    from ungrain.cli.progress import Display
+    from ungrain.jobs import demo
+    from ungrain.jobs.file import Job, run_job
+    from ungrain.jobs.output import Draft, check_targets
+    from ungrain.video.muxer import ContainerSink
+    from ungrain.video.opening import open_source
+    from ungrain.video.settings import Encoding
+    from ungrain.video.y4m import Y4mSink
+
+    overwrite = overwrite or _is_earlier_demo()
+    check_targets([NOISY, DENOISED, COMPARISON], [], overwrite=overwrite)
+    clean = list(demo.clean_frames())
+    noisy = list(demo.add_grain(clean))
+    with Draft(NOISY, overwrite=overwrite) as draft, Display(choice, quiet=quiet) as display:
+        info = replace(demo.INFO, y4m_tags=(_OWN_TAG,))
+        with contextlib.closing(Y4mSink(draft.path, str(NOISY), info, display.warn)) as sink:
+            for frame in noisy:
+                sink.write(frame)
+            sink.finish()
+        result = run_job(Job(draft.path, DENOISED, Options(), overwrite=overwrite), backend.result, display)
+        draft.commit()
+    display.close_with(result)
+
+    with open_source(DENOISED) as source:
+        denoised = list(source.frames())
+    wide = replace(info, layout=replace(info.layout, width=2 * info.layout.width))
+    with Draft(COMPARISON, overwrite=overwrite) as draft:
+        pair = ContainerSink(draft.path, str(COMPARISON), "mp4", None, wide, Encoding(), display.warn, cut=False)
+        with contextlib.closing(pair):
+            for left, right in zip(noisy, denoised, strict=True):
+                pair.write(left._replace(planes=tuple(map(np.hstack, zip(left.planes, right.planes, strict=True)))))
+            pair.finish()
+        draft.commit()
+
+    for label, path, frames in (("before", NOISY, noisy), ("after", DENOISED, denoised)):
+        score = demo.psnr((frame.planes for frame in frames), (frame.planes for frame in clean))
+        print(f"PSNR {label + ':':7} {score:.2f} dB  {path}")
+    print(f"Side by side: {COMPARISON}")

@@ -1,0 +1,78 @@
+"""`ungrain IN OUT`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ungrain import __version__
+from ungrain.cli import COMMANDS
+from ungrain.cli.flags import OTHER, DeviceChoice, Frames, Overwrite, Quiet
+from ungrain.filters.options import Options
+from ungrain.video.settings import Encoding, Reading
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"ungrain {__version__}")
+        raise typer.Exit
+
+
+def _complete_command(incomplete: str) -> list[str]:
+    """With nothing to offer, the shell completes a file's name."""
+    return [name for name in COMMANDS if incomplete and name.startswith(incomplete) and not _files_begin(incomplete)]
+
+
+def _files_begin(prefix: str) -> bool:
+    return any(path.name.startswith(prefix) for path in Path().iterdir())
+
+
+def command(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="IN",
+            help="A video, a still, numbered images (scan/%04d.tif), or - for y4m on a pipe.",
+            autocompletion=_complete_command,
+        ),
+    ],
+    target: Annotated[
+        str, typer.Argument(metavar="OUT", help=".mkv, .mp4, .mov, .webm, .y4m, .png, .tif, .jpg, .exr, or - for y4m.")
+    ],
+    *,
+    options: Options,
+    frames: Frames = None,
+    encoding: Encoding,
+    overwrite: Overwrite = False,
+    reading: Reading,
+    choice: DeviceChoice,
+    quiet: Quiet = False,
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Show the version.", callback=_show_version, is_eager=True, rich_help_panel=OTHER
+        ),
+    ] = False,
+) -> None:
+    """Measure the noise in a video and remove it. Audio, subtitles, timing and colour tags are kept.
+
+    \b
+    Examples:
+      ungrain noisy.mp4 clean.mkv
+      ungrain noisy.mp4 trial.mkv --frames 500:600 --strength 0.7
+      ungrain scan/%04d.tif clean/%04d.tif --preset slow
+      ungrain noisy.mkv - | x265 --y4m - -o clean.hevc
+    """
+    from ungrain.jobs.device import start_backend
+    from ungrain.jobs.span import Span
+
+    span = None if frames is None else Span.parse(frames)
+    backend = start_backend(choice.accelerators, choice.device)
+
+    from ungrain.cli.progress import Display
+    from ungrain.jobs.file import Job, run_job
+
+    job = Job(Path(source), Path(target), options, reading, encoding, span, overwrite)
+    with Display(choice, quiet=quiet) as display:
+        result = run_job(job, backend.result, display)
+    display.close_with(result)

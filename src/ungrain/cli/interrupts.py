@@ -1,0 +1,73 @@
+"""Ctrl-C and SIGTERM: unwind if that is quick, and leave anyway if it is not."""
+
+from __future__ import annotations
+
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from types import FrameType
+from typing import Any, Self
+
+from ungrain.cli.messages import say
+
+_GRACE_SECONDS = 1.2
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+class Interrupts:
+    """Within the block, these signals raise KeyboardInterrupt in the main thread, once.
+
+    That thread may be deep in a compiler or a driver, where Python cannot raise. So another hears the signal too,
+    and after a short grace removes the unfinished outputs and ends the process.
+    """
+
+    def __init__(self) -> None:
+        self._number: int = signal.SIGINT
+        self._raised = self._reported = False
+        self._previous: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            self._alarm, listening = socket.socketpair()
+            self._alarm.setblocking(False)
+            self._previous_fd = signal.set_wakeup_fd(self._alarm.fileno(), warn_on_full_buffer=False)
+            for number in _SIGNALS:
+                if not (number != signal.SIGINT and signal.getsignal(number) == signal.SIG_IGN):  # as under nohup
+                    self._previous[number] = signal.signal(number, self._raise)
+            threading.Thread(target=self._watch, args=(listening,), name="signals", daemon=True).start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._previous:
+            signal.set_wakeup_fd(self._previous_fd)
+            self._alarm.close()
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    def report(self) -> int:
+        """Say so, and return the status that a shell expects."""
+        if not self._reported:
+            self._reported = True
+            say("interrupted")
+        return 128 + self._number
+
+    def _raise(self, number: int, frame: FrameType | None) -> None:
+        if not self._raised:
+            self._raised, self._number = True, number
+            raise KeyboardInterrupt
+
+    def _watch(self, listening: socket.socket) -> None:
+        with listening:
+            while (heard := listening.recv(1)) and heard[0] not in _SIGNALS:
+                pass
+        if heard:
+            self._number = heard[0]
+            time.sleep(_GRACE_SECONDS)
+            if output := sys.modules.get("ungrain.jobs.output"):
+                output.discard_unfinished()
+            if sys.stderr.isatty():
+                os.write(2, b"\r\x1b[K\x1b[?25h")  # the progress bar hid the cursor
+            os._exit(self.report())

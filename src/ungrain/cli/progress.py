@@ -1,0 +1,74 @@
+"""What the user sees of a running job: warnings, a progress bar, and the closing line."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Self
+
+from ungrain.cli.flags import DeviceChoice
+from ungrain.cli.messages import say
+from ungrain.jobs.file import Listener, Result
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from ungrain.runtime import Backend
+
+
+class Display(Listener):
+    def __init__(self, choice: DeviceChoice, *, quiet: bool) -> None:
+        self._choice, self._quiet = choice, quiet
+        self._bar: Progress | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        bar, self._bar = self._bar, None
+        if bar is not None:
+            bar.stop()
+
+    def warn(self, message: str) -> None:
+        say(f"warning: {message}")
+
+    def note(self, message: str) -> None:
+        if not self._quiet:
+            say(message)
+
+    def begin(self, backend: Backend, total: int | None) -> None:
+        if str(backend.accelerator) == "cpu" and self._choice.is_open:
+            self.note("no GPU works here, so the CPU runs (`ungrain devices` says why)")
+        if not self._quiet and sys.stderr.isatty():
+            self._bar = _progress_bar()
+            self._task = self._bar.add_task("", total=total)
+            self._bar.start()
+
+    def advance(self, done: int) -> None:
+        if (bar := self._bar) is not None:
+            bar.update(self._task, completed=done)
+
+    def close_with(self, result: Result) -> None:
+        self.note(closing_line(result))
+
+
+def closing_line(result: Result) -> str:
+    fps = result.frames / result.seconds
+    noise = f"noise {'/'.join(f'{sigma:.1f}' for sigma in result.sigma)}" if result.sigma else "noise not measured"
+    return (
+        f"{result.frames} frame{'s' * (result.frames != 1)} in {result.seconds:.1f} s,"
+        f" {fps:.{0 if fps >= 100 else 1}f} fps, {noise}, on {result.device} ({result.accelerator})"
+        + (f"; {result.limited_by} limited the speed" if result.limited_by else "")
+        + ("; the input was damaged" if result.damaged else "")
+    )
+
+
+def _progress_bar() -> Progress:
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, Task, TimeRemainingColumn
+
+    class Speed(ProgressColumn):
+        def render(self, task: Task) -> str:
+            return f"{task.speed or 0:.1f} fps"
+
+    columns = (BarColumn(), MofNCompleteColumn(), "frames", Speed(), TimeRemainingColumn(), "left")
+    return Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=4)

@@ -1,0 +1,1 @@
+"""Private: whole jobs from file to file, with reading, filtering and writing overlapped."""

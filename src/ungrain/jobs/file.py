@@ -1,0 +1,246 @@
+"""One job from a file to a file."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ungrain._errors import OptionError, UngrainError, UngrainWarning
+from ungrain.filters.options import Options
+from ungrain.jobs.checks import check_memory, check_space, expected_size, size_in_words
+from ungrain.jobs.device import start_backend
+from ungrain.jobs.output import Draft, check_targets
+from ungrain.jobs.pipeline import Pipeline, Tally
+from ungrain.jobs.span import Span
+from ungrain.video.handles import STANDARD_STREAM
+from ungrain.video.info import Sink, Source, VideoInfo
+from ungrain.video.numbering import Numbering
+from ungrain.video.opening import is_stream, open_sink, open_source, output_suffix, warn_of_bare_video
+from ungrain.video.settings import IMAGE_CODECS, Encoding, Reading
+
+if TYPE_CHECKING:
+    from ungrain.filters.engine import Scene
+    from ungrain.runtime import Backend
+
+_LIMITING_SHARE = 0.3  # of the time: a stage that keeps the filter waiting for longer is named
+_MOST_LOSSES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Job:
+    source: Path
+    target: Path
+    options: Options = field(default_factory=Options)
+    reading: Reading = field(default_factory=Reading)
+    encoding: Encoding = field(default_factory=Encoding)
+    span: Span | None = None
+    overwrite: bool = False
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a job did."""
+
+    frames: int
+    seconds: float
+    sigma: tuple[float, ...]  # the noise of each colour plane, in 8-bit units; empty at strength 0
+    scenes: tuple[Scene, ...]
+    accelerator: str
+    device: str
+    limited_by: str | None  # the stage that held the filter up, if one did
+    warnings: tuple[str, ...]
+    damaged: bool  # whether keep_going passed over anything
+
+
+class Listener:
+    """Hears how a job goes. This one passes warnings to Python and ignores the rest."""
+
+    def warn(self, message: str) -> None:
+        warnings.warn(message, UngrainWarning, stacklevel=2)
+
+    def note(self, message: str) -> None:
+        pass
+
+    def begin(self, backend: Backend, total: int | None) -> None:
+        pass
+
+    def advance(self, done: int) -> None:
+        """Called from the writing thread."""
+
+
+def run_job(job: Job, backend: Callable[[], Backend], listener: Listener) -> Result:
+    """Check all that can be checked, then denoise. `backend` is asked for as late as possible."""
+    try:
+        with contextlib.ExitStack() as stack:
+            return _Run(job, listener, stack).execute(backend)
+    except MemoryError:
+        raise UngrainError(f"not enough memory for {job.source}: close other programs, or try --preset fast") from None
+
+
+class _Run:
+    def __init__(self, job: Job, listener: Listener, stack: contextlib.ExitStack) -> None:
+        self._job, self._listener, self._stack = job, listener, stack
+        self._span = job.span or Span()
+        self._warnings: list[str] = []
+        self._draft: Draft | None = None
+
+    def execute(self, get_backend: Callable[[], Backend]) -> Result:
+        began = time.perf_counter()
+        job, (start, stop) = self._job, self._span
+        suffix = output_suffix(job.target, job.encoding)
+        source = self._stack.enter_context(open_source(job.source, job.reading))
+        source.check(stop)
+        if source.count is not None and start >= source.count:
+            raise self._nothing_to_write(source)
+        total = self._span.length(source.estimate)
+        layout = source.info.layout
+        check_memory(layout, source.count)
+        info = replace(source.info, layout=replace(layout, bits=job.options.depth or layout.bits))
+
+        with contextlib.ExitStack() as until_started:
+            sink = self._open_sink(source, info, suffix, total)
+            until_started.callback(sink.close)
+            from ungrain.filters.engine import Engine
+
+            backend = get_backend()
+            engine = Engine(backend, layout, job.options, frames=total)
+            self._listener.begin(backend, total)
+            until_started.pop_all()
+        tally = Pipeline(source, engine, sink, start, stop).run(self._listener.advance)
+
+        if not tally.frames:
+            raise self._nothing_to_write(source)
+        if stop is not None and start + tally.frames < stop:
+            self._warn(f"{source.name} has only {start + tally.frames} frames, so the range ends there")
+        self._warn_of_losses(source)
+        if self._draft:
+            self._draft.commit(source.files())
+        return Result(
+            frames=tally.frames,
+            seconds=time.perf_counter() - began,
+            sigma=_mean_sigma(engine.scenes),
+            scenes=tuple(engine.scenes),
+            accelerator=str(backend.accelerator),
+            device=backend.name,
+            limited_by=_limiter(tally, source, sink),
+            warnings=tuple(self._warnings),
+            damaged=bool(source.losses),
+        )
+
+    def _warn(self, message: str) -> None:
+        self._warnings.append(message)
+        self._listener.warn(message)
+
+    def _warn_of_losses(self, source: Source) -> None:
+        for loss in source.losses[:_MOST_LOSSES_SHOWN]:
+            self._warn(loss)
+        if rest := source.losses[_MOST_LOSSES_SHOWN:]:
+            self._warn(f"and {len(rest)} more faults, the last being: {rest[-1]}")
+
+    def _nothing_to_write(self, source: Source) -> UngrainError:
+        if self._span.start:
+            known = "" if source.count is None else f": it has {source.count} frames"
+            return UngrainError(f"{source.name} ends before frame {self._span.start}{known}")
+        return UngrainError(source.losses[0] if source.losses else f"{source.name} has no frames")
+
+    def _open_sink(self, source: Source, info: VideoInfo, suffix: str, total: int | None) -> Sink:
+        job = self._job
+        if suffix in IMAGE_CODECS:
+            return self._open_images(source, info, IMAGE_CODECS[suffix], total)
+        path, name = job.target, "standard output" if job.target == STANDARD_STREAM else str(job.target)
+        if path == STANDARD_STREAM:
+            if os.isatty(1):
+                raise UngrainError("standard output is a terminal: pipe it into a program, or name a file")
+            if os.path.isfile("/dev/stdout"):
+                check_targets([Path("/dev/stdout")], source.files(), overwrite=True)
+        elif not is_stream(path):
+            check_targets([path], source.files(), overwrite=job.overwrite)
+            path = self._start_draft()
+            if total and (job.encoding.lossless or suffix == ".y4m"):
+                size = expected_size(info.layout, total, lossless=suffix != ".y4m")
+                check_space(path.parent, name, size)
+                if suffix != ".y4m":
+                    self._listener.note(f"{name} will take about {size_in_words(size)}")
+        return open_sink(path, name, suffix, source, info, job.encoding, self._warn, cut=job.span is not None)
+
+    def _open_images(self, source: Source, info: VideoInfo, codec: str, total: int | None) -> Sink:
+        from ungrain.video.images import ImageSink, too_many_frames
+
+        job = self._job
+        numbering = None if source.is_still else Numbering.of(job.target)
+        first = source.first_number + self._span.start
+        if numbering is None:
+            if total and total > 1 and not source.is_still:
+                raise too_many_frames(str(job.target))
+            check_targets([job.target], source.files(), overwrite=job.overwrite)
+            path = self._start_draft()
+        else:
+            path = self._start_draft(folder=True)
+            length = self._span.length(source.count)
+            taken = (n for n in numbering.existing() if n >= first and (length is None or n < first + length))
+            check_targets(map(numbering.path, taken), source.files(), overwrite=job.overwrite)
+        warn_of_bare_video(codec, source, info, self._warn)
+        return ImageSink(path, str(job.target), codec, info, self._warn, numbering, first)
+
+    def _start_draft(self, *, folder: bool = False) -> Path:
+        self._draft = self._stack.enter_context(Draft(self._job.target, overwrite=self._job.overwrite, folder=folder))
+        return self._draft.path
+
+
+def _mean_sigma(scenes: Sequence[Scene]) -> tuple[float, ...]:
+    frames = sum(scene.end - scene.start for scene in scenes)
+    weighted = ([sigma * (scene.end - scene.start) / frames for sigma in scene.sigma] for scene in scenes)
+    return tuple(float(sum(plane)) for plane in zip(*weighted, strict=True))
+
+
+def _limiter(tally: Tally, source: Source, sink: Sink) -> str | None:
+    waited, stage = max((tally.awaiting_input, source.limiter), (tally.awaiting_output, sink.limiter))
+    return stage if waited > _LIMITING_SHARE * tally.seconds else None
+
+
+def denoise_file(
+    source: str | os.PathLike[str],
+    target: str | os.PathLike[str],
+    *,
+    frames: str | range | slice | tuple[int, int | None] | None = None,
+    overwrite: bool = False,
+    accelerators: Sequence[str] | str | None = None,
+    device: str | None = None,
+    fields: str = "auto",
+    keep_going: bool = False,
+    lossless: bool = False,
+    codec: str | None = None,
+    crf: float | None = None,
+    codec_options: Mapping[str, object] | None = None,
+    **options: Any,
+) -> Result:
+    """Denoise a video, a still or a numbered sequence into `target`, whose extension chooses the format.
+
+    The keywords are the command's flags: those above, and the filter's, such as `strength`, `preset` and `depth`.
+    `frames` is a range, a pair or "A:B", with B excluded. What cannot be kept is named in an `UngrainWarning`
+    before the work starts. A failure raises `UngrainError`, and leaves nothing under the target's name.
+    The result has `frames`, `seconds`, `sigma` (the noise found, for each plane), `device` and `warnings`.
+    """
+    if unknown := options.keys() - Options.__dataclass_fields__.keys():
+        raise OptionError(f"there is no option named {min(unknown)!r}")
+    job = Job(
+        Path(source),
+        Path(target),
+        Options(**options),
+        Reading(fields=fields, keep_going=keep_going),
+        Encoding(
+            lossless=lossless,
+            codec=codec,
+            crf=crf,
+            codec_options={key: str(value) for key, value in (codec_options or {}).items()},
+        ),
+        None if frames is None else Span.parse(frames),
+        overwrite,
+    )
+    return run_job(job, start_backend(accelerators, device).result, Listener())

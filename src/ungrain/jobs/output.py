@@ -1,0 +1,127 @@
+"""Outputs that appear whole or not at all, and never in place of the input."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import hashlib
+import os
+import shutil
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Self
+
+from ungrain._errors import UngrainError
+from ungrain.video.handles import explained
+
+_unfinished: set[Draft] = set()
+
+
+def discard_unfinished() -> None:
+    """Remove this process's drafts, before it exits without unwinding."""
+    for draft in list(_unfinished):
+        draft.discard()
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def check_targets(targets: Iterable[Path], inputs: Iterable[Path], *, overwrite: bool) -> None:
+    protected = {_identity(path) for path in inputs} - {None}
+    for target in targets:
+        if _identity(target) in protected:
+            raise UngrainError(f"{target} is the input, which is never replaced: choose another name for the output")
+        if os.path.isdir(target):
+            raise UngrainError(f"{target} is a folder: give the output a file's name")
+        if os.path.exists(target) and not overwrite:
+            raise UngrainError(f"{target} exists: add --overwrite to replace it")
+
+
+class Draft:
+    """A hidden file beside the target, or a folder of them, to write to. Leaving the block removes what is left.
+
+    Its name follows from the target's, so the next run clears up after one that was killed. A lock tells that from
+    a run that is still going.
+    """
+
+    def __init__(self, target: Path, *, overwrite: bool, folder: bool = False) -> None:
+        self._name, self._overwrite, self._is_folder = str(target), overwrite, folder
+        self.target = Path(os.path.realpath(target))  # a link stays, and what it points to is replaced
+        digest = hashlib.sha256(os.fsencode(self.target.name)).hexdigest()[:16]
+        self.path = self.target.with_name(f".ungrain-{digest}.partial")
+        self._lock: int | None = None
+        with explained("write", self._name):
+            with contextlib.suppress(FileNotFoundError):
+                os.lstat(self.target)  # a name that is too long fails here, and not after the work
+            try:
+                self._create()
+            except FileExistsError:
+                self._take_lock()
+                self._remove()
+                self._create()
+            self._take_lock()
+        _unfinished.add(self)
+
+    def commit(self, inputs: Iterable[Path] = ()) -> None:
+        """Give the draft its real name. A folder's files go beside the target, under their own names."""
+        with explained("write", self._name):
+            moves = {self.path: self.target}
+            if self._is_folder:
+                moves = {file: self.target.with_name(file.name) for file in self.path.iterdir()}
+            check_targets(moves.values(), inputs, overwrite=self._overwrite)  # they may have appeared meanwhile
+            for draft, target in moves.items():
+                with contextlib.suppress(OSError):
+                    shutil.copymode(target, draft)
+                os.replace(draft, target)
+        if not self._is_folder:
+            _unfinished.discard(self)
+
+    def discard(self) -> None:
+        if self in _unfinished:
+            _unfinished.discard(self)
+            with contextlib.suppress(OSError):
+                self._remove()
+        self._release_lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.discard()
+
+    def _create(self) -> None:
+        if self._is_folder:
+            self.path.mkdir()
+        else:
+            self.path.touch(exist_ok=False)
+
+    def _remove(self) -> None:
+        if self.path.is_dir() and not self.path.is_symlink():
+            shutil.rmtree(self.path)
+        else:
+            self.path.unlink()
+
+    def _take_lock(self) -> None:
+        if sys.platform == "win32":  # which itself refuses to remove a file that is being written
+            return
+        import fcntl
+
+        self._release_lock()
+        self._lock = os.open(self.path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:  # any other error is from a file system without locks
+            if error.errno == errno.EWOULDBLOCK:
+                self._release_lock()
+                raise UngrainError(f"another run is writing {self._name}") from None
+
+    def _release_lock(self) -> None:
+        lock, self._lock = self._lock, None
+        if lock is not None:
+            os.close(lock)

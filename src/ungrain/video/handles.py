@@ -1,0 +1,113 @@
+"""Unbuffered files and pipes, whose waits another thread can end."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import io
+import os
+import select
+import stat
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from ungrain._errors import UngrainError
+
+STANDARD_STREAM = Path("-")
+_PIPE_BYTES = 1 << 20  # the most that Linux grants without privileges; the default 64 KiB halves the speed
+_POLL_MS = 100
+
+
+@contextlib.contextmanager
+def explained(action: str, name: str) -> Iterator[None]:
+    """Turn the system's errors into one line."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise UngrainError(f"cannot {action} {name}: the program reading it closed the pipe") from None
+    except OSError as error:
+        cause = "the disk is full" if error.errno == errno.ENOSPC else error.strerror or str(error)
+        raise UngrainError(f"cannot {action} {name}: {cause[:1].lower()}{cause[1:]}") from None
+
+
+def _after(views: list[memoryview], count: int) -> list[memoryview]:
+    """What is left of the views once `count` bytes are done."""
+    for index, view in enumerate(views):
+        if count < len(view):
+            return [view[count:], *views[index + 1 :]]
+        count -= len(view)
+    return []
+
+
+class Handle:
+    """A file, a pipe, a device or a standard stream. Raises OSError."""
+
+    def __init__(self, path: Path, mode: str) -> None:
+        standard = path == STANDARD_STREAM
+        self._file = io.FileIO(int(mode == "w"), mode, closefd=False) if standard else io.FileIO(path, mode)
+        self.fd = self._file.fileno()
+        kind = os.fstat(self.fd).st_mode
+        self.is_regular = stat.S_ISREG(kind)
+        self._cancelled = False
+        self._lock = threading.Lock()
+        self._poll = None
+        if sys.platform == "linux" and stat.S_ISFIFO(kind):
+            import fcntl
+
+            with contextlib.suppress(OSError):
+                fcntl.fcntl(self.fd, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        if sys.platform != "win32" and (stat.S_ISFIFO(kind) or stat.S_ISSOCK(kind)):
+            self._poll = select.poll()
+            self._poll.register(self.fd, select.POLLIN if mode == "r" else select.POLLOUT)
+            if not standard:  # the mode of a standard stream is shared with other programs
+                os.set_blocking(self.fd, False)
+
+    def position(self) -> int:
+        return self._file.tell()
+
+    def size(self) -> int:
+        return os.fstat(self.fd).st_size
+
+    def read(self, into: memoryview) -> int:
+        """Fill `into`, or less of it at the end of the stream."""
+        done = 0
+        while done < len(into):
+            self._wait()
+            count: int | None = self._file.readinto(into[done:])
+            if count == 0:
+                break
+            done += count or 0
+        return done
+
+    def read_at(self, views: list[memoryview], offset: int) -> int:
+        """Fill the views in turn from an offset of a regular file, or fewer of them at its end. For any thread."""
+        if sys.platform == "win32":
+            with self._lock:
+                self._file.seek(offset)
+                return sum(self.read(view) for view in views)
+        done = 0
+        while views and (count := os.preadv(self.fd, views, offset + done)):
+            done += count
+            views = _after(views, count)
+        return done
+
+    def write(self, views: list[memoryview]) -> None:
+        # One call a frame where possible: each call has to win the interpreter's lock back.
+        while views:
+            self._wait()
+            with contextlib.suppress(BlockingIOError):
+                count = os.write(self.fd, views[0]) if sys.platform == "win32" else os.writev(self.fd, views)
+                views = _after(views, count)
+
+    def cancel(self) -> None:
+        self._cancelled = True
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _wait(self) -> None:
+        while self._poll and not self._poll.poll(_POLL_MS):
+            if self._cancelled:
+                raise OSError(errno.ECANCELED, "cancelled")

@@ -1,0 +1,96 @@
+"""Picking the reader for a file by what it holds, and the writer by its name."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from ungrain._errors import OptionError, UngrainError
+from ungrain.video.handles import STANDARD_STREAM, Handle, explained
+from ungrain.video.info import UNSPECIFIED, Sink, Source, VideoInfo, Warn, join_words
+from ungrain.video.numbering import Numbering
+from ungrain.video.settings import CONTAINERS, IMAGE_CODECS, OUTPUT_SUFFIXES, Encoding, Reading
+from ungrain.video.y4m import Y4mSink, Y4mSource
+from ungrain.video.y4m_header import MAGIC
+
+
+def open_source(path: Path, reading: Reading | None = None) -> Source:
+    """A file, a numbered sequence such as `scan/%04d.tif`, or a pipe that carries y4m."""
+    reading = reading or Reading()
+    name = "standard input" if path == STANDARD_STREAM else str(path)
+    if path == STANDARD_STREAM and os.isatty(0):
+        raise UngrainError("standard input is a terminal: pipe y4m into it, or name a file")
+    with explained("read", name):
+        if not os.path.lexists(path) and (numbering := Numbering.of(path)):
+            from ungrain.video.images import SequenceSource
+
+            return SequenceSource(numbering, name, reading)
+        handle = Handle(path, "r")
+        try:
+            start = bytearray(len(MAGIC))
+            if not handle.read(memoryview(start)):
+                raise UngrainError(f"{name} is empty")
+            if start == MAGIC:
+                return Y4mSource(handle, path, name, reading)
+        except BaseException:
+            handle.close()
+            raise
+        handle.close()
+    if path == STANDARD_STREAM or not handle.is_regular:
+        raise UngrainError(f"{name} is not y4m, the only format that can be piped: give other files by name")
+    from ungrain.video.decoder import ContainerSource
+
+    return ContainerSource(path, name, reading)
+
+
+def is_stream(path: Path) -> bool:
+    """Whether the output is a pipe or a device, which is written in place and always as y4m."""
+    return path == STANDARD_STREAM or (os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)))
+
+
+def output_suffix(target: Path, encoding: Encoding) -> str:
+    """The extension that decides the output's format, once it is known to agree with the flags."""
+    suffix = target.suffix.lower()
+    if is_stream(target):
+        if suffix in OUTPUT_SUFFIXES and suffix != ".y4m":
+            raise OptionError(f"{target} is a pipe or a device, which can take only y4m")
+        suffix = ".y4m"
+    if suffix not in OUTPUT_SUFFIXES:
+        raise OptionError(f"cannot tell what to write to {target}: end its name in one of {' '.join(OUTPUT_SUFFIXES)}")
+    if suffix not in CONTAINERS:
+        encoding.refuse_codec_flags(suffix)
+    if encoding.lossless and suffix != ".mkv" and (suffix in CONTAINERS or IMAGE_CODECS.get(suffix) == "mjpeg"):
+        raise OptionError(f"--lossless writes FFV1, which needs .mkv and not {suffix}")
+    return suffix
+
+
+def open_sink(
+    path: Path, name: str, suffix: str, source: Source, info: VideoInfo, encoding: Encoding, warn: Warn, *, cut: bool
+) -> Sink:
+    """A writer of one file for frames as `info` describes them, with all else of the source that it can keep.
+
+    With `cut`, time starts at the first frame written, and the other streams end with the last.
+    """
+    if suffix in CONTAINERS:
+        from ungrain.video.muxer import ContainerSink
+
+        return ContainerSink(path, name, CONTAINERS[suffix], source.container, info, encoding, warn, cut=cut)
+    warn_of_bare_video("y4m", source, info, warn)
+    return Y4mSink(path, name, info, warn)
+
+
+def warn_of_bare_video(holder: str, source: Source, info: VideoInfo, warn: Warn) -> None:
+    """Name what is lost in an output that holds little but the pixels."""
+    is_y4m = holder == "y4m"
+    tagged = {info.primaries, info.transfer, info.matrix} != {UNSPECIFIED}
+    losses = {
+        "the variable frame rate": info.variable_rate,
+        "the colour tags": is_y4m and tagged,
+        "the HDR10 metadata": info.mastering or info.light_levels,
+        "the rotation": info.display_matrix and holder not in ("png", "mjpeg"),
+        "the ICC profile": info.icc_profile and holder not in ("png", "mjpeg"),
+        "the field order": not is_y4m and info.layout.interlaced,
+    }
+    lost = [*source.companions(), *(what for what, present in losses.items() if present), *info.unkept]
+    if lost:
+        warn(f"{'JPEG' if holder == 'mjpeg' else holder} output does not keep {join_words(lost)}")

@@ -1,0 +1,46 @@
+"""How to read and how to write, checked once for the command and the library alike. Needs no NumPy."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Real
+
+from ungrain._errors import OptionError
+
+FIELD_CHOICES = ("auto", "progressive", "tff", "bff")
+CONTAINERS = {".mkv": "matroska", ".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".webm": "webm"}
+IMAGE_CODECS = {".png": "png", ".tif": "tiff", ".tiff": "tiff", ".jpg": "mjpeg", ".jpeg": "mjpeg", ".exr": "exr"}
+OUTPUT_SUFFIXES = (*CONTAINERS, ".y4m", *IMAGE_CODECS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    fields: str = "auto"
+    keep_going: bool = False
+
+    def __post_init__(self) -> None:
+        if self.fields not in FIELD_CHOICES:
+            raise OptionError(f"fields must be one of {', '.join(FIELD_CHOICES)}, not {self.fields!r}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Encoding:
+    """None leaves the choice to the output's extension."""
+
+    lossless: bool = False
+    codec: str | None = None
+    crf: float | None = None
+    codec_options: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        crf: float | None = self.crf
+        if crf is not None and not (isinstance(crf, Real) and math.isfinite(crf) and 0 <= float(crf) <= 63):
+            raise OptionError(f"crf must be a number from 0 to 63, not {crf!r}")
+        if self.lossless and (crf is not None or self.codec not in (None, "ffv1")):
+            raise OptionError("--lossless writes FFV1, so it cannot go with --codec or --crf")
+
+    def refuse_codec_flags(self, kind: str) -> None:
+        if self.codec is not None or self.crf is not None or self.codec_options:
+            raise OptionError(f"{kind} output would ignore --codec, --crf and --codec-option: leave them out")
