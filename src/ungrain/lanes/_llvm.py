@@ -1,0 +1,282 @@
+"""Prints a trace as LLVM IR for the CPU, where a unit's lanes are one vector.
+
+The entry point is `void NAME_run(ptr job, ptr locks)`, and any number of threads call it with the same job. A job is
+four int32 (the next chunk, which starts at 0; units; units a chunk; threads), then 8 bytes for each argument.
+"""
+
+from __future__ import annotations
+
+import struct
+
+from ungrain.lanes import _llvm_sad
+from ungrain.lanes._ir import LANES, Element, Kind, Op, Spread, Trace
+from ungrain.lanes._llvm_builder import Builder, Register, integer, integers
+
+LOCK_COUNT = 1024
+LOCK_BYTES = 64  # a cache line each
+
+_TYPES = {Kind.BOOL: "i1", Kind.INT: "i32", Kind.FLOAT: "float", None: "ptr"}
+_ELEMENTS = {Element.UINT8: "i8", Element.UINT16: "i16", Element.INT32: "i32", Element.FLOAT32: "float"}
+_INT_BINARY = {
+    **{code: code for code in ("add", "sub", "mul", "and", "or", "xor", "shl")},
+    "div": "udiv",
+    "mod": "urem",
+    "shr": "ashr",
+    "lt": "icmp slt",
+    "le": "icmp sle",
+    "eq": "icmp eq",
+    "ne": "icmp ne",
+}
+_FLOAT_BINARY = {
+    **{code: f"f{code}" for code in ("add", "sub", "mul", "div")},
+    "lt": "fcmp olt",
+    "le": "fcmp ole",
+    "eq": "fcmp oeq",
+    "ne": "fcmp une",
+}
+_CASTS = {"to_float": "sitofp", "truncate": "fptosi", "bits": "bitcast", "from_bits": "bitcast"}
+# The Taylor series of 2**x, highest power first: within 2e-7 for x from -0.5 to 0.5.
+_EXP2_SERIES = (1.540353e-4, 1.3333558e-3, 9.618129e-3, 5.550411e-2, 0.2402265, 0.6931472, 1.0)
+_TRANSPOSE_STAGES = (
+    (1, (0, 8, 1, 9, 4, 12, 5, 13), (2, 10, 3, 11, 6, 14, 7, 15)),
+    (2, (0, 1, 8, 9, 4, 5, 12, 13), (2, 3, 10, 11, 6, 7, 14, 15)),
+    (4, (0, 1, 2, 3, 8, 9, 10, 11), (4, 5, 6, 7, 12, 13, 14, 15)),
+)
+
+
+def _float(number: float) -> Register:
+    single = struct.unpack("f", struct.pack("f", number))[0]
+    return Register("0x" + struct.pack(">d", single).hex(), "float")
+
+
+def _like(constant: Register, other: Register, code: Builder) -> Register:
+    return code.widen(constant) if other.count else constant
+
+
+class _Printer:
+    def __init__(self, features: frozenset[str], unit: Register, code: Builder) -> None:
+        self._features = features
+        self._unit = unit
+        self._code = code
+        self._values: dict[Op, Register] = {}
+        self._bundles: dict[Op, list[Register]] = {}
+        self._locked = False
+
+    def body(self, ops: list[Op]) -> None:
+        for op in ops:
+            args = [self._values[arg] for arg in op.args if arg not in self._bundles]
+            method = getattr(self, f"_{op.code}", None) if op.code != "unit" else lambda _: self._unit
+            result = method(op, *args) if method else self._elementwise(op, args)
+            if result is not None:
+                self._values[op] = result
+
+    def _elementwise(self, op: Op, args: list[Register]) -> Register:
+        code = self._code
+        if op.spread is Spread.LANE:
+            args = [code.widen(arg) for arg in args]
+        a, floating = args[0], args[0].scalar == "float"
+        if op.code in _CASTS:
+            return code.cast(_CASTS[op.code], a, _TYPES[op.kind])
+        match op.code:
+            case "where":
+                return code.select(*args)
+            case "fma":
+                return code.intrinsic("fmuladd", *args)  # fused wherever the processor can
+            case "sqrt":
+                return code.intrinsic("sqrt", a)
+            case "abs":
+                return code.intrinsic("fabs", a) if floating else code.intrinsic("abs", a, Register("0", "i1"))
+            case "neg":
+                return code.value(f"fneg {a}" if floating else f"sub {a.type} zeroinitializer, {a.text}", *a[1:])
+            case "not":
+                return code.binary("xor", a, _like(Register("1", "i1"), a, code))
+        return self._combine(op.code, *args)
+
+    def _combine(self, name: str, a: Register, b: Register) -> Register:
+        table = _FLOAT_BINARY if a.scalar == "float" else _INT_BINARY
+        if name in table:
+            return self._code.binary(table[name], a, b)
+        smaller = self._code.binary(table["lt"], *((a, b) if name == "min" else (b, a)))
+        return self._code.select(smaller, a, b)
+
+    def _constant(self, op: Op) -> Register:
+        return _float(op.detail) if op.kind is Kind.FLOAT else Register(str(int(op.detail)), _TYPES[op.kind])
+
+    def _parameter(self, op: Op) -> Register:
+        return Register(f"%p{op.detail}", _TYPES[op.kind])
+
+    def _lane(self, op: Op) -> Register:
+        return integers(range(LANES))
+
+    def _round(self, op: Op, a: Register) -> Register:
+        if a.count and "avx" in self._features:
+            return self._code.call("llvm.x86.avx.cvt.ps2dq.256", Register("", "i32", LANES), a)
+        return self._code.cast("fptosi", self._code.intrinsic("rint", a), "i32")
+
+    def _exp2(self, op: Op, a: Register) -> Register:
+        code = self._code
+        whole = self._round(op, a)
+        fraction = code.binary("fsub", a, code.cast("sitofp", whole, "float"))
+        power = _like(_float(_EXP2_SERIES[0]), a, code)
+        for term in _EXP2_SERIES[1:]:
+            power = code.intrinsic("fmuladd", power, fraction, _like(_float(term), a, code))
+        exponent = code.binary("add", whole, _like(integer(127), a, code))
+        scale = code.cast("bitcast", code.binary("shl", exponent, _like(integer(23), a, code)), "float")
+        return code.binary("fmul", power, scale)
+
+    def _permute(self, op: Op, a: Register) -> Register:
+        a = self._code.widen(a)
+        return self._code.shuffle(a, a, op.detail)
+
+    def _from_lane(self, op: Op, a: Register, number: Register) -> Register:
+        return self._code.extract(a, number) if a.count else a
+
+    def _reduce(self, op: Op, a: Register) -> Register:
+        a = self._code.widen(a)
+        for distance in (1, 2, 4):
+            a = self._combine(op.detail, a, self._code.shuffle(a, a, [lane ^ distance for lane in range(LANES)]))
+        return self._code.extract(a, integer(0))
+
+    def _transpose(self, op: Op, *args: Register) -> None:
+        rows = [self._code.widen(arg) for arg in args]
+        for distance, low, high in _TRANSPOSE_STAGES:
+            rows = [
+                self._code.shuffle(rows[at & ~distance], rows[at | distance], high if at & distance else low)
+                for at in range(LANES)
+            ]
+        self._bundles[op] = [rows[at] for at in (0, 2, 1, 3, 4, 6, 5, 7)]
+
+    def _transposed(self, op: Op) -> Register:
+        row: Register = self._bundles[op.args[0]][op.detail]
+        return row
+
+    def _each_lane(self, *args: Register) -> list[list[Register]]:
+        """The scalars that each lane sees, or just the one set if the first argument is a scalar."""
+        lanes = range(args[0].count or 1)
+        return [[self._code.extract(arg, integer(lane)) if arg.count else arg for arg in args] for lane in lanes]
+
+    def _from_element(self, op: Op, stored: Register) -> Register:
+        return self._code.cast("zext", stored, "i32") if op.detail.size < 4 else stored
+
+    def _to_element(self, op: Op, value: Register) -> Register:
+        return self._code.cast("trunc", value, _ELEMENTS[op.detail]) if op.detail.size < 4 else value
+
+    def _address(self, op: Op, memory: Register, index: Register) -> Register:
+        return self._code.offset(memory, _ELEMENTS[op.detail], index)
+
+    def _load(self, op: Op, memory: Register, index: Register) -> Register:
+        element = _ELEMENTS[op.detail]
+        loaded = [self._code.load(self._address(op, memory, each), element) for (each,) in self._each_lane(index)]
+        return self._from_element(op, self._code.gather(loaded) if index.count else loaded[0])
+
+    def _load_row(self, op: Op, memory: Register, index: Register) -> Register:
+        return self._from_element(op, self._code.load(self._address(op, memory, index), _ELEMENTS[op.detail], LANES))
+
+    def _store(self, op: Op, memory: Register, index: Register, value: Register, condition: Register) -> None:
+        for at, each, wanted in self._each_lane(index, self._to_element(op, value), condition):
+            with self._code.branch(wanted):
+                self._code.store(self._address(op, memory, at), each)
+
+    def _store_row(self, op: Op, memory: Register, index: Register, value: Register) -> None:
+        self._code.store(self._address(op, memory, index), self._to_element(op, self._code.widen(value)))
+
+    def _atomic_add(self, op: Op, memory: Register, index: Register, value: Register) -> None:
+        for at, each in self._each_lane(index, value):
+            self._code.value(f"atomicrmw add {self._address(op, memory, at)}, {each} monotonic", "i32")
+
+    def _add_row(self, op: Op, memory: Register, index: Register, value: Register) -> None:
+        code = self._code
+        if self._locked:
+            pointer = self._address(op, memory, index)
+            code.store(pointer, code.binary("add", code.load(pointer, "i32", LANES), code.widen(value)))
+        else:
+            self._atomic_add(op, memory, code.binary("add", code.widen(index), self._lane(op)), value)
+
+    def _block(self, op: Op, memory: Register, index: Register, stride: Register) -> None:
+        self._bundles[op] = _llvm_sad.load_block(self._code, memory, index, stride, op.detail)
+
+    def _sad(self, op: Op, memory: Register, index: Register, stride: Register) -> Register:
+        block, indices = op.args[0], [each for (each,) in self._each_lane(index)]
+        x86 = "sse2" in self._features
+        return _llvm_sad.sad(self._code, self._bundles[block], block.detail, memory, indices, stride, x86)
+
+    @staticmethod
+    def _cell(local: Op) -> Register:
+        return Register("", _TYPES[local.kind], LANES if local.spread is Spread.LANE else 0)
+
+    def _local(self, op: Op) -> Register:
+        return self._code.allocate(self._cell(op).type, op.detail)
+
+    def _get(self, op: Op, local: Register, index: Register) -> Register:
+        cell = self._cell(op.args[0])
+        return self._code.value(f"load {cell.type}, {self._code.offset(local, cell.type, index)}", *cell[1:])
+
+    def _set(self, op: Op, local: Register, index: Register, value: Register) -> None:
+        cell = self._cell(op.args[0])
+        self._code.do(f"store {_like(value, cell, self._code)}, {self._code.offset(local, cell.type, index)}")
+
+    def _loop(self, op: Op, start: Register, stop: Register) -> None:
+        with self._code.count(start, stop, op.detail) as counter:
+            self._values[op] = counter
+            self.body(op.body or [])
+
+    def _when(self, op: Op, condition: Register) -> None:
+        with self._code.branch(condition):
+            self.body(op.body or [])
+
+    def _owning(self, op: Op, key: Register) -> None:
+        """Hold locks `key` and `key + 1`, so that neighbouring keys share one."""
+        code = self._code
+        locks = []
+        for step in (0, 1):
+            number = code.binary("and", code.binary("add", key, integer(step)), integer(LOCK_COUNT - 1))
+            locks.append(code.offset(Register("%locks", "ptr"), f"[{LOCK_BYTES} x i8]", number))
+            retry = code.label()
+            held = code.value(f"atomicrmw xchg {locks[-1]}, i32 1 acquire", "i32")
+            with code.branch(code.binary("icmp ne", held, integer(0)), then_jump=retry):
+                if "sse2" in self._features:
+                    code.declarations.add("declare void @llvm.x86.sse2.pause()")
+                    code.do("call void @llvm.x86.sse2.pause()")
+        self._locked = True
+        self.body(op.body or [])
+        self._locked = False
+        for lock in locks:
+            code.do(f"store atomic i32 0, {lock} release, align 4")
+
+
+def _function(header: str, code: Builder) -> str:
+    lines = [f"define {header} {{", "entry:", *code.allocations, *code.lines, "  ret void", "}"]
+    return "\n".join([*lines, *sorted(code.declarations)])
+
+
+def _entry_point(trace: Trace) -> str:
+    """Take chunks until none is left. Consecutive chunks lie far apart, so that threads seldom want the same lock."""
+    code = Builder()
+    job = Register("%job", "ptr")
+    units, size, threads = (code.load(code.offset(job, "i32", integer(at)), "i32") for at in (1, 2, 3))
+    arguments = [
+        code.load(code.offset(job, "i64", integer(2 + at)), _TYPES[parameter.kind])
+        for at, parameter in enumerate(trace.parameters)
+    ]
+    turns = code.binary("add", code.binary("udiv", units, code.binary("mul", size, threads)), integer(1))
+    again = code.label()
+    ticket = code.value(f"atomicrmw add {job}, i32 1 monotonic", "i32")
+    turn, region = code.binary("udiv", ticket, threads), code.binary("urem", ticket, threads)
+    with code.branch(code.binary("icmp slt", turn, turns), then_jump=again):
+        first = code.binary("mul", code.binary("add", code.binary("mul", region, turns), turn), size)
+        last = code.intrinsic("smin", code.binary("add", first, size), units)
+        code.do(f"call void @units({', '.join(map(str, [first, last, 'ptr %locks', *arguments]))})")
+    return _function(f"void @{trace.name}_run(ptr %job, ptr %locks) nounwind", code)
+
+
+def print_llvm(trace: Trace, features: frozenset[str]) -> str:
+    """`features` are LLVM's names for what the processor can do, such as "avx"."""
+    code = Builder()
+    with code.count(Register("%first", "i32"), Register("%last", "i32")) as unit:
+        _Printer(features, unit, code).body(trace.body)
+    parameters = ["i32 %first", "i32 %last", "ptr %locks"] + [
+        f"{_TYPES[parameter.kind]}{'' if parameter.kind or parameter.written else ' noalias'} %p{at}"
+        for at, parameter in enumerate(trace.parameters)
+    ]
+    header = f'internal void @units({", ".join(parameters)}) noinline nounwind "no-builtins" "no-stack-arg-probe"'
+    return f"{_function(header, code)}\n{_entry_point(trace)}\n"
