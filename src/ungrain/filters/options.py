@@ -38,7 +38,7 @@ class Options:
         for name in ("strength", "luma_strength", "chroma_strength"):
             self._check_number(name, Real, 0, 100)
         self._check_number("sigma", Real, 0, 255)
-        self._check_number("temporal_radius", Integral, 0, 8)
+        self._check_number("temporal_radius", Integral, 0, 7)
         self._check_number("patch_radius", Integral, 0, 10)
         self._check_number("search_radius", Integral, 0, 15)
         self._check_number("depth", Integral, 8, 16)

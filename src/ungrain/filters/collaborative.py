@@ -1,0 +1,167 @@
+"""The collaborative filter's passes: plan the groups, find them, shrink them and put the pictures together."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ungrain.filters.aggregate import Aggregator
+from ungrain.filters.analysis import Analysis
+from ungrain.filters.clock import Step, overlap, widened
+from ungrain.filters.gain import load_gain
+from ungrain.filters.launcher import Launcher
+from ungrain.filters.motion import BRIGHTNESS_LEVEL
+from ungrain.filters.noise_model import MODEL_FLOATS, strengthened
+from ungrain.filters.recipes import Recipe
+from ungrain.filters.rings import Ring
+from ungrain.filters.scenes import Scenes
+from ungrain.filters.shrink import shrink
+from ungrain.filters.tracks import JOB_BYTES, MEMBERS, Job, Tracker, job_table
+from ungrain.runtime import Buffer
+
+# Where each layer's grid lies against the first's. Any first few are spread evenly.
+_LAYER_SHIFTS = ((0, 0), (4, 2), (2, 4), (6, 6), (4, 6), (0, 4), (2, 0), (6, 2))
+
+
+def _shift(frame: int, layer: int) -> tuple[int, int]:
+    """Eight frames running use every row and column offset once."""
+    across, down = _LAYER_SHIFTS[layer % 8]
+    odd = layer // 8
+    return (frame + across + odd) % 8, (3 * frame + down + odd) % 8
+
+
+def _choose(frame: int, candidates: list[int], turn: int) -> list[int]:
+    """Eight of the candidates at most: the nearest, or on some turns a sample that spans them all."""
+    if len(candidates) <= MEMBERS:
+        return candidates
+    side = 0.25 if (frame + turn) % 2 else -0.25
+    if turn % 2 and len(candidates) > MEMBERS + 1:
+        ranked = sorted(
+            candidates, key=lambda each: ((each - frame) % 2 == 0 and each != frame, abs(each - frame + side))
+        )
+    else:
+        ranked = sorted(candidates, key=lambda each: abs(each - frame + side))
+    return sorted(ranked[:MEMBERS])
+
+
+def plan(scenes: Scenes, frames: range, radius: int, layers: range, planes: int) -> list[Job]:
+    jobs = []
+    for frame in frames:
+        shot = scenes.shot(frame, widened(range(frame, frame + 1), radius))
+        candidates = scenes.distinct(frame, shot)
+        # Few frames send few patches to each pixel, so they get more grids.
+        repeats = 4 if len(shot) < 3 else 2 if len(shot) < 5 else 1
+        for layer in range(layers.start, layers.start + len(layers) * repeats):
+            members = _choose(frame, candidates, layer - layers.start)
+            jobs.append(Job(frame, _shift(frame, layer), members, (frame - frames.start) * planes))
+    return jobs
+
+
+class _PlanePass:
+    """One pass over one plane."""
+
+    def __init__(
+        self,
+        launcher: Launcher,
+        analysis: Analysis,
+        index: int,
+        recipe: Recipe,
+        number: int,
+        earlier: Aggregator | None,
+    ) -> None:
+        self.index, plane, stage = index, analysis.planes[index], recipe.passes[number]
+        self._plane, self._noisy = plane, analysis.noisy[index]
+        self._guide = earlier.estimates if earlier else self._noisy
+        self._matched = earlier.bytes if earlier and earlier.bytes else analysis.bytes[index]
+        self._brightness = analysis.motion.pyramid[BRIGHTNESS_LEVEL]
+        matching = stage.chroma if plane.chroma else stage.luma
+        self.tracker = Tracker(launcher, plane, analysis.motion, analysis.drift, matching)
+        span, last = 2 * recipe.radius + analysis.batch, number == len(recipe.passes) - 1
+        self.aggregator = Aggregator(launcher, plane, self._noisy, span, analysis.batch, last=last)
+        self._shrink = launcher.prepare(
+            shrink,
+            gain=load_gain(stage.gain),
+            noisy_element=self._noisy.samples.element,
+            guide_element=self._guide.samples.element,
+        )
+
+    def run(self, jobs: list[Job], first: int, table: Buffer, models: Buffer, groups: Buffer) -> None:
+        self.tracker.follow(table, len(jobs), self._matched, first, groups)
+        if any(len(job.members) < MEMBERS for job in jobs):
+            self.tracker.complete(table, len(jobs), self._matched, first, groups)
+        self._shrink(
+            self.tracker.grid(len(jobs)),
+            table,
+            groups,
+            models,
+            self.index,
+            *self._noisy.at(first),
+            self._noisy.samples.scale,
+            *self._guide.at(first),
+            self._guide.samples.scale,
+            *self._brightness.whole(first),
+            *self._plane.shift,
+            int(self._plane.chroma),
+            self.aggregator.changes.at(first)[0],
+            *self.aggregator.weights.at(first),
+        )
+
+
+def delay(recipe: Recipe) -> int:
+    """Frames from the first pass's references to the finished estimate."""
+    return recipe.radius * (2 * len(recipe.passes) - 1)
+
+
+class Collaborative:
+    """Filters the planes of `analysis` that `strengths` names, by their place in it."""
+
+    def __init__(self, launcher: Launcher, analysis: Analysis, recipe: Recipe, strengths: dict[int, float]) -> None:
+        backend = self._backend = launcher.backend
+        self._analysis, self._recipe = analysis, recipe
+        self._strengths = strengthened([strengths.get(index, 1.0) for index in range(len(analysis.planes))])
+        self._passes: list[list[_PlanePass]] = []
+        earlier: dict[int, Aggregator] = {}
+        for number in range(len(recipe.passes)):
+            self._passes.append(
+                [_PlanePass(launcher, analysis, at, recipe, number, earlier.get(at)) for at in strengths]
+            )
+            earlier = {each.index: each.aggregator for each in self._passes[-1]}
+        self.estimates: dict[int, Ring] = {index: aggregator.estimates for index, aggregator in earlier.items()}
+        self.lag = analysis.lag + delay(recipe)
+        self._most_jobs = analysis.batch
+        self._jobs = backend.buffer(self._most_jobs * JOB_BYTES)
+        self._models = backend.buffer(analysis.batch * len(analysis.planes) * MODEL_FLOATS * 4)
+        most_groups = max(each.tracker.groups_a_job for each in self._passes[0])
+        self._groups = backend.buffer(self._most_jobs * most_groups * MEMBERS * 4)
+
+    def clear(self) -> None:
+        for planes in self._passes:
+            for each in planes:
+                each.aggregator.clear()
+
+    def step(self, step: Step) -> None:
+        """Afterwards `estimates` hold `step.frames(self.lag)`."""
+        analysis, radius = self._analysis, self._recipe.radius
+        layers = range(0)
+        for number, planes in enumerate(self._passes):
+            lag, layers = (
+                analysis.lag + 2 * radius * number,
+                range(layers.stop, layers.stop + self._recipe.passes[number].layers),
+            )
+            useful = widened(step.wanted, self.lag - lag)
+            if references := overlap(step.frames(lag), useful):
+                self._filter(planes, references, layers)
+            if finished := overlap(step.frames(lag + radius), widened(useful, radius)):
+                for each in planes:
+                    each.aggregator.run(finished)
+
+    def _filter(self, planes: list[_PlanePass], references: range, layers: range) -> None:
+        analysis = self._analysis
+        jobs = plan(analysis.scenes, references, self._recipe.radius, layers, len(analysis.planes))
+        self._backend.upload(
+            self._models, np.stack([analysis.noise.model(each) for each in references]) * self._strengths
+        )
+        for start in range(0, len(jobs), self._most_jobs):
+            some = jobs[start : start + self._most_jobs]
+            self._backend.upload(self._jobs, job_table(some, references.start))
+            for each in planes:
+                each.run(some, references.start, self._jobs, self._models, self._groups)

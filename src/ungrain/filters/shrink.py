@@ -1,0 +1,228 @@
+"""The heart of the collaborative filter: transform a group, shrink it, and add the change back to its frames."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from ungrain import lanes
+from ungrain.filters import dct
+from ungrain.filters.aggregate import CHANGE_SCALE, LARGEST_CHANGE, WINDOW, lane_window
+from ungrain.filters.bands import near, total
+from ungrain.filters.gain import ENERGY_FLOOR, Gain, Network, rough_log
+from ungrain.filters.motion import luma_beneath
+from ungrain.filters.noise_model import CURVE_START, CURVE_STEP, MODEL_FLOATS
+from ungrain.filters.rings import PATCH, Frames, locate
+from ungrain.filters.tracks import MEMBERS, JobRow, group_index, members_of
+from ungrain.lanes import Float, Int, Local, Memory, Value, Variable
+
+_MEAN_ENERGY = 16.0  # stands in for the group's mean, whose size says nothing about its neighbours
+
+
+def _steps(unrolled: bool) -> Iterable[Value | int]:
+    return range(8) if unrolled else lanes.loop(8)
+
+
+def _energies(band: Sequence[Value], *, still: bool) -> list[Value]:
+    energies = [lanes.fma(each, each, ENERGY_FLOOR) for each in band]
+    if still:
+        energies[0] = lanes.where(lanes.lane() == 0, _MEAN_ENERGY, energies[0])
+    return energies
+
+
+def _band(group: Local, number: Value | int) -> list[Value]:
+    return [group[number * 8 + across] for across in range(8)]
+
+
+def _set_band(group: Local, number: Value | int, values: Sequence[Value]) -> None:
+    for across, value in enumerate(values):
+        group[number * 8 + across] = value
+
+
+def _spatial_bands(frames: Frames, indices: Value, unrolled: bool) -> Local:
+    group = Local(64)
+    for member in _steps(unrolled):
+        _set_band(group, member, dct.forward_patch(frames.patch(lanes.from_lane(indices, member))))
+    return group
+
+
+def _through_time(group: Local, across: Value | int, scale: Value) -> list[Value]:
+    scales = {each: scale * each for each in set(dct.SCALES)}
+    bands = dct.forward([group[member * 8 + across] for member in range(MEMBERS)])
+    bands = [value * scales[each] for value, each in zip(bands, dct.SCALES, strict=True)]
+    for number, value in enumerate(bands):
+        group[number * 8 + across] = value
+    return bands
+
+
+class _Shrinker:
+    """Turns temporal bands of coefficients into the changes that remove their noise, one band at a time."""
+
+    def __init__(self, gain: Gain, moving: list[Value], shared: dict[str, Value]) -> None:
+        self._gain = gain
+        self._energies = {"moving": moving, "moving_near": near(moving)}
+        self._shared = shared | {"moving_total": rough_log(lanes.sum_across(total(moving)))}
+        self._slower = Local(8)
+        self.kept = Variable(0.0, varying=True)
+
+    def change(self, noisy: list[Value], guide: list[Value], number: Value | None) -> list[Value]:
+        """Call with None for band 0 first. The compilers drop the inputs that a network does not use."""
+        still = number is None
+        network = self._gain.still if still else self._gain.moving
+        energies: dict[str, list[Value]] = {}
+        shared = dict(self._shared)
+        for prefix, values in (("", noisy), ("guide_", guide)):
+            energies[f"{prefix}own"] = _energies(values, still=still)
+            energies[f"{prefix}near"] = near(energies[f"{prefix}own"])
+            energies[f"{prefix}wide"] = near(energies[f"{prefix}near"])
+            shared[f"{prefix or 'band_'}total"] = rough_log(lanes.sum_across(total(energies[f"{prefix}own"])))
+        energies["surprise"] = _energies([a - b for a, b in zip(noisy, guide, strict=True)], still=False)
+        if number is None:
+            self._energies |= {"still": energies["guide_own"], "still_near": energies["guide_near"]}
+        else:
+            shared["band"] = number.to_float()
+            energies["slower"] = _band(self._slower, 0)
+        _set_band(self._slower, 0, energies["guide_near"])
+        return self._apply(network, shared, energies | self._energies, noisy, guide, still)
+
+    def _apply(
+        self,
+        network: Network,
+        shared: dict[str, Value],
+        energies: dict[str, list[Value]],
+        noisy: list[Value],
+        guide: list[Value],
+        still: bool,
+    ) -> list[Value]:
+        sums = network.shared_sums(shared)
+        kept, changes = self.kept.value, []
+        for across in range(8):
+            inputs = {name: rough_log(energies[name][across]) for name in network.inputs if name in energies}
+            inputs["frequency"] = (lanes.lane() + across).to_float()
+            outputs = network.outputs(sums, inputs)
+            gain = lanes.clamp(outputs[0], 0.0, 1.0)
+            change = lanes.fma(gain, noisy[across], -noisy[across])
+            if len(outputs) > 1:
+                change = lanes.fma(
+                    lanes.clamp(outputs[1], 0.0, 1.0), lanes.fma(-gain, guide[across], guide[across]), change
+                )
+            if still and across == 0:
+                gain, change = (lanes.where(lanes.lane() == 0, *pair) for pair in ((1.0, gain), (0.0, change)))
+            kept = lanes.fma(gain, gain, kept)
+            changes.append(change)
+        self.kept.value = kept
+        return changes
+
+
+def _shrink_bands(shrinker: _Shrinker, noisy: Local, guide: Local, unrolled: bool) -> None:
+    """Replace the noisy coefficients by their changes."""
+    _set_band(noisy, 0, shrinker.change(_band(noisy, 0), _band(guide, 0), None))
+    for number in lanes.loop(1, MEMBERS):
+        if not unrolled:
+            _set_band(noisy, number, shrinker.change(_band(noisy, number), _band(guide, number), number))
+            continue
+        # A loop's counter cannot index registers, so the bands take turns in one place.
+        change = shrinker.change(_band(noisy, 1), _band(guide, 1), number)
+        for group in {id(each): each for each in (noisy, guide)}.values():
+            for place in range(1, MEMBERS - 1):
+                _set_band(group, place, _band(group, place + 1))
+        _set_band(noisy, MEMBERS - 1, change)
+
+
+def _noise_at(models: Memory, start: Value, brightness: Value) -> Value:
+    position = lanes.clamp(brightness, 0.0, 255.0) * (1 / CURVE_STEP)
+    knot = position.truncate()
+    low, high = (models[start + CURVE_START + knot + step] for step in (0, 1))
+    return lanes.fma(high - low, position - knot.to_float(), low)
+
+
+@lanes.kernel
+def shrink(
+    top: Int,
+    columns: Int,
+    count: Int,
+    jobs: Memory,
+    groups: Memory,
+    models: Memory,
+    model: Int,
+    noisy: Memory,
+    noisy_cursor: Int,
+    noisy_scale: Float,
+    guide: Memory,
+    guide_cursor: Int,
+    guide_scale: Float,
+    brightness: Memory,
+    brightness_cursor: Int,
+    shift_x: Int,
+    shift_y: Int,
+    chroma: Int,
+    changes: Memory,
+    weights: Memory,
+    sum_cursor: Int,
+    *,
+    gain: Gain,
+    noisy_element: str,
+    guide_element: str,
+    unrolled: bool = False,
+    frames_first: bool = False,
+) -> None:
+    """Filter one group. `aggregate` says what the two sums hold.
+
+    Luma's noise follows the group's own mean, and chroma's the luma beneath it, from a level of the pyramid.
+    `unrolled` keeps the group in registers, at the price of longer code.
+    """
+    column, row, number = locate(top, columns, count, frames_first=frames_first)
+    job = JobRow(jobs, number)
+    position, distance = members_of(groups.view("int32").row(group_index(column, row, number, columns, count)))
+    frame = job.frame + distance
+    source = Frames(noisy, noisy_cursor, noisy_element)
+    group = guiding = _spatial_bands(source, source.index(frame, *position), unrolled)
+    if gain.guided:
+        earlier = Frames(guide, guide_cursor, guide_element)
+        guiding = _spatial_bands(earlier, earlier.index(frame, *position), unrolled)
+
+    under = luma_beneath(Frames(brightness, brightness_cursor), frame, position, (shift_x, shift_y), job.place)
+    own = lanes.from_lane(total([group[member * 8] for member in range(MEMBERS)]), 0) * (noisy_scale / 512.0)
+    model_start = (model + job.model) * MODEL_FLOATS
+    level = _noise_at(models, model_start, lanes.where(chroma == 1, under, own))
+
+    def deviations(across: Value | int) -> tuple[Value, Value]:
+        """The noise in these bands, and the scale that makes the spatial transform orthonormal."""
+        return models.row(model_start + across * 8) * level, dct.patch_scales(across)
+
+    moving = Local(8)
+    for across in _steps(unrolled):
+        deviation, scale = deviations(across)
+        scale = scale / deviation
+        bands = _through_time(group, across, scale * noisy_scale)
+        if gain.guided:
+            bands = _through_time(guiding, across, scale * guide_scale)
+        energy = lanes.fma(bands[1], bands[1], 7 * ENERGY_FLOOR)
+        for band in bands[2:]:
+            energy = lanes.fma(band, band, energy)
+        moving[across] = energy
+
+    shrinker = _Shrinker(gain, _band(moving, 0), {"chroma": chroma.to_float(), "members": job.members.to_float()})
+    _shrink_bands(shrinker, group, guiding, unrolled)
+
+    removed = Local(MEMBERS)
+    _set_band(removed, 0, [(lanes.lane() & 0).to_float()] * MEMBERS)
+    for across in _steps(unrolled):
+        deviation, scale = deviations(across)
+        scale = scale * deviation * CHANGE_SCALE
+        members = dct.backward([group[band * 8 + across] * dct.SCALES[band] for band in range(MEMBERS)])
+        for member, value in enumerate(members):
+            removed[member] = lanes.fma(value, value, removed[member])
+            group[member * 8 + across] = value * scale
+    weight = gain.weight(lanes.sum_across(shrinker.kept.value), total(lanes.transpose(_band(removed, 0))) + 1.0)
+
+    sums = Frames(changes, sum_cursor, "int32")
+    indices = sums.index(frame, *position)
+    weights.view("int32").add(indices, weight)
+    for member in _steps(unrolled):
+        rows = dct.backward_patch(_band(group, member))
+        index, window = lanes.from_lane(indices, member), lane_window() * lanes.from_lane(weight, member).to_float()
+        bound = float(LARGEST_CHANGE * CHANGE_SCALE)
+        amounts = [(lanes.clamp(rows[down], -bound, bound) * (window * WINDOW[down])).round() for down in range(PATCH)]
+        with lanes.owning(lanes.from_lane(position.y, member) >> 3):
+            for down, amount in enumerate(amounts):
+                sums.memory.add_row(index + sums.stride * down, amount)
