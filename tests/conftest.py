@@ -7,12 +7,14 @@ import pytest
 
 # One cache for all tests and runs, and never the user's. Child processes inherit it.
 os.environ["UNGRAIN_CACHE"] = str(Path(__file__).parent.parent / ".pytest_cache" / "ungrain")
-for name in ("UNGRAIN_ACCELERATORS", "UNGRAIN_DEVICE"):
+for name in ("UNGRAIN_ACCELERATORS", "UNGRAIN_DEVICE", "UNGRAIN_DUMP"):
     os.environ.pop(name, None)
 
 
 def backends_present():
-    return [("cpu", "cpu")]
+    from ungrain.runtime import list_devices
+
+    return [(str(info.accelerator), str(info.selector)) for info in reversed(list_devices().devices)]
 
 
 def pytest_generate_tests(metafunc):

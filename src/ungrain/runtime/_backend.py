@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -14,11 +15,21 @@ from numpy.typing import NDArray
 
 from ungrain._errors import UngrainError
 from ungrain.lanes import Kernel, Trace
+from ungrain.lanes._ir import Element
+from ungrain.runtime._cache import dump_source
+from ungrain.runtime._devices import Capabilities, DeviceInfo, Hints
 from ungrain.runtime._selectors import Accelerator, Device
 
 Argument: TypeAlias = "Buffer | float"
 
 SLACK = 32  # bytes after every allocation and window, since byte blocks are read in whole words
+
+
+def describe_bytes(nbytes: int) -> str:
+    for unit, size in ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10):
+        if nbytes >= size:
+            return f"{nbytes / size:.1f} {unit}"
+    return f"{nbytes} bytes"
 
 
 class DeviceMemoryError(UngrainError):
@@ -55,6 +66,11 @@ class Buffer:
             self.backend, self.nbytes, self._allocation, self._offset, (max(start, 0), min(stop, self.nbytes))
         )
 
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """On CUDA, lets PyTorch and CuPy view these bytes. On other backends the attribute is missing."""
+        return self.backend._export(self)
+
 
 class Event(ABC):
     """A point in a backend's queue of work."""
@@ -79,6 +95,11 @@ class Program(ABC):
         self._parameters = trace.parameters
         self._memory = [at for at, parameter in enumerate(trace.parameters) if parameter.kind is None]
         self._written = [at for at in self._memory if trace.parameters[at].written]
+        self._alignments = dict.fromkeys(self._memory, 1)
+        for op in trace.walk():
+            if isinstance(op.detail, Element):
+                self._alignments[op.args[0].detail] = max(self._alignments[op.args[0].detail], op.detail.size)
+        dump_source(f"{trace.name}.{backend.accelerator}", source)
 
     def __call__(self, units: int, *arguments: Argument) -> None:
         """Queue a run of `units` units. A buffer that the kernel writes may not share an allocation with another."""
@@ -89,6 +110,8 @@ class Program(ABC):
             buffer = arguments[at]
             if not isinstance(buffer, Buffer) or buffer.backend is not self.backend:
                 raise TypeError(f"{self.name}: {self._parameters[at].name} must be a buffer of this backend")
+            if buffer._offset % self._alignments[at]:
+                raise ValueError(f"{self.name}: {self._parameters[at].name} is a slice that starts inside an element")
             allocations[at] = id(buffer._allocation)
         if len(set(allocations.values())) < len(allocations):
             for at in self._written:
@@ -96,8 +119,11 @@ class Program(ABC):
                     raise ValueError(f"{self.name} writes {self._parameters[at].name}, so it cannot be passed twice")
         if not 0 <= units < 2**28:
             raise ValueError(f"{self.name}: cannot launch {units} units")
-        if units:
-            self._launch(units, arguments)
+        try:
+            if units:
+                self._launch(units, arguments)
+        except (struct.error, OverflowError) as error:
+            raise TypeError(f"{self.name}: an argument does not fit its Int or Float ({error})") from None
 
     @abstractmethod
     def _launch(self, units: int, arguments: Sequence[Argument]) -> None: ...
@@ -112,12 +138,17 @@ class Backend(ABC):
     name: str
     accelerator: Accelerator = Accelerator.CPU
     device: Device = Device("cpu")  # with the accelerator, opens this very backend again
+    capabilities: Capabilities = Capabilities()
     fingerprint: str  # device, driver and compiler: all that compiled code and timings depend on
     largest_binding: int = 2**62  # bytes of one buffer, or of its window, that a kernel can be given
     largest_buffer: int = 2**62
     group_sizes: tuple[int, ...]  # units that are scheduled together: the choices worth trying, default first
 
-    def __init__(self) -> None:
+    def __init__(self, info: DeviceInfo | None = None) -> None:
+        if info:
+            self.name, self.accelerator, self.device = info.name, info.accelerator, info.selector
+            self.capabilities = info.capabilities
+        self.hints: Hints = self.capabilities.hints
         self.passed_over: dict[Accelerator, str] = {}  # why the latest `open_backend` took no earlier accelerator
         self._programs: WeakKeyDictionary[Trace, dict[int, Program]] = WeakKeyDictionary()
         self._programs_lock = threading.Lock()
@@ -126,7 +157,15 @@ class Backend(ABC):
         """Allocate zeroed memory. Copies between the host and a `staging` buffer overlap kernels that do not use it."""
         if nbytes < 0:
             raise ValueError(f"cannot allocate {nbytes} bytes")
-        return Buffer(self, nbytes, self._allocate(nbytes + SLACK, staging))
+        if nbytes > self.largest_buffer:
+            limit = describe_bytes(self.largest_buffer)
+            raise DeviceMemoryError(
+                f"{describe_bytes(nbytes)} are needed in one buffer, and {self.name} allows {limit}", nbytes
+            )
+        try:
+            return Buffer(self, nbytes, self._allocate(nbytes + SLACK, staging))
+        except MemoryError:
+            raise self._out_of_memory(nbytes + SLACK) from None
 
     def host_array(self, nbytes: int) -> NDArray[np.uint8]:
         """Page-aligned host memory of the kind that copies fastest: pinned, where there is such a thing."""
@@ -136,13 +175,15 @@ class Backend(ABC):
 
     def upload(self, buffer: Buffer, array: NDArray[Any]) -> Event:
         """Copy an array to the start of a buffer. Leave a `host_array` unchanged until the event; others are free."""
-        return self._upload(buffer, self._as_bytes(buffer, np.ascontiguousarray(array)))
+        data = self._as_bytes(buffer, np.ascontiguousarray(array))
+        return self._upload(buffer, data) if data.size else Finished()
 
     def download(self, buffer: Buffer, array: NDArray[Any]) -> Event:
         """Fill an array from the start of a buffer. It is ready once the event has been waited for."""
         if not (array.flags.c_contiguous and array.flags.writeable):
             raise ValueError("can download only into a contiguous, writable array")
-        return self._download(buffer, self._as_bytes(buffer, array))
+        data = self._as_bytes(buffer, array)
+        return self._download(buffer, data) if data.size else Finished()
 
     def to_device(self, array: NDArray[Any]) -> Buffer:
         """A new buffer that holds a copy of the array."""
@@ -162,7 +203,8 @@ class Backend(ABC):
             raise ValueError("a copy needs two buffers of this backend, the target no smaller than the source")
         if source._allocation is target._allocation:
             raise ValueError("cannot copy within one allocation")
-        self._copy(target, source)
+        if source.nbytes:
+            self._copy(target, source)
 
     def compile(self, kernel: Kernel | Trace, *, group_size: int | None = None) -> Program:
         """Compile a kernel, or fetch it from the cache. The group size changes speed and never results."""
@@ -175,6 +217,16 @@ class Backend(ABC):
         if group_size not in programs:
             programs.setdefault(group_size, self._compile(trace, group_size))
         return programs[group_size]
+
+    def _out_of_memory(self, allocated: int, free: int | None = None) -> DeviceMemoryError:
+        nbytes = allocated - SLACK
+        left = "" if free is None else f", and {describe_bytes(free)} are free"
+        return DeviceMemoryError(
+            f"{self.name} is out of memory: {describe_bytes(nbytes)} more are needed{left}", nbytes
+        )
+
+    def _export(self, buffer: Buffer) -> dict[str, Any]:
+        raise AttributeError(f"a buffer of {self.accelerator} has no __cuda_array_interface__")
 
     def _as_bytes(self, buffer: Buffer, array: NDArray[Any]) -> NDArray[np.uint8]:
         if buffer.backend is not self:

@@ -6,8 +6,11 @@ import contextlib
 import hashlib
 import os
 import tempfile
+import warnings
 from collections.abc import Callable
 from pathlib import Path
+
+from ungrain._errors import UngrainWarning
 
 _FORMAT = "kernels-1"
 _DIGEST_SIZE = 32
@@ -50,3 +53,13 @@ def compiled(source: str, fingerprint: str, build: Callable[[], bytes]) -> bytes
     with contextlib.suppress(OSError):  # a cache that cannot be written costs only time
         write_atomically(path, hashlib.sha256(code).digest() + code)
     return code
+
+
+def dump_source(name: str, source: str) -> None:
+    """Write generated source into the folder that `UNGRAIN_DUMP` names, if any."""
+    if folder := os.environ.get("UNGRAIN_DUMP"):
+        path = Path(folder).expanduser() / f"{name}.{hashlib.sha256(source.encode()).hexdigest()[:8]}.txt"
+        try:
+            write_atomically(path, source.encode())
+        except OSError as error:
+            warnings.warn(f"UNGRAIN_DUMP: cannot write into {folder}: {error.strerror}", UngrainWarning, stacklevel=2)

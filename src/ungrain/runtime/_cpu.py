@@ -19,11 +19,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ungrain.lanes import Trace
+from ungrain.lanes import LANES, Trace
 from ungrain.lanes._ir import Kind
 from ungrain.lanes._llvm import LOCK_BYTES, LOCK_COUNT, print_llvm
 from ungrain.runtime._backend import Argument, Backend, Buffer, Event, Finished, Program
 from ungrain.runtime._cache import compiled
+from ungrain.runtime._devices import Capabilities, DeviceInfo
+from ungrain.runtime._selectors import Accelerator, Device
 
 _ENTRY_POINT = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 _FIELDS = {None: "Q", Kind.INT: "i4x", Kind.FLOAT: "f4x"}
@@ -87,11 +89,10 @@ class CpuBackend(Backend):
     def __init__(self, threads: int | None = None) -> None:
         import llvmlite.binding as llvm
 
-        super().__init__()
+        super().__init__(find_devices(Accelerator.CPU)[0])
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         self.threads = threads or usable_cores()
-        self.name = _processor_name()
         self._llvm = llvm
         self._model = llvm.get_host_cpu_name()
         self._features = llvm.get_host_cpu_features()
@@ -157,3 +158,25 @@ class CpuBackend(Backend):
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
         return _CpuProgram(self, trace, source, engine, group_size)
+
+
+def find_devices(accelerator: Accelerator) -> list[DeviceInfo]:
+    import llvmlite.binding as llvm
+
+    memory = None
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    capabilities = Capabilities(
+        async_compute=False,
+        async_transfer=False,
+        peer_to_peer=False,
+        subgroup_size=LANES,
+        subgroup_shuffles=True,
+        total_memory=memory,
+        driver_version="LLVM " + ".".join(map(str, llvm.llvm_version_info)),
+    )
+    return [DeviceInfo(accelerator, Device("cpu"), _processor_name(), capabilities)]
+
+
+def open_device(info: DeviceInfo) -> CpuBackend:
+    return CpuBackend()

@@ -1,0 +1,275 @@
+"""Prints a trace as WGSL, for Vulkan, Metal and DX12. The entry point is `main`.
+
+Binding 0 is a uniform of words: the number of units, the number of workgroups in a row of the dispatch, then each
+parameter. A scalar takes one word. Memory takes two, which say where its index 0 lies in its binding, in bytes and in
+words; they wrap, so it may lie outside. The buffers follow from binding 1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from ungrain.lanes._ir import LANES, Element, Kind, Op, Spread, Trace
+from ungrain.lanes._printer import READS, Printer
+
+_TYPES = {Kind.BOOL: "bool", Kind.INT: "i32", Kind.FLOAT: "f32", None: "u32"}
+
+# The top bit of each byte says whether a's byte is the larger: it is the carry of a + (255 - b), halved.
+_EXCEEDS = "fn exceeds(a: u32, b: u32) -> u32 { return ((a & ~b) + (((a ^ ~b) & 0xfefefefeu) >> 1u)) & 0x80808080u; }"
+
+
+def print_wgsl(trace: Trace, group_size: int, *, subgroups: bool = True, packed_dot: bool = False) -> str:
+    """Source for workgroups of `group_size` units.
+
+    Without subgroups, values cross lanes through workgroup memory. A workgroup must then be a single unit, so that all
+    of it meets each barrier.
+    """
+    if not subgroups and group_size != 1:
+        raise ValueError("without subgroups a workgroup is one unit")
+    printer = _WgslPrinter(trace, subgroups, packed_dot)
+    printer.print_body(trace.body)
+    fields, buffers, unpacked = ["units: u32", "across: u32"], list[str](), []
+    for at, parameter in enumerate(trace.parameters):
+        if parameter.kind is not None:
+            fields.append(f"p{at}: {_TYPES[parameter.kind]}")
+            unpacked.append(f"let p{at} = given.p{at};  // {parameter.name}")
+            continue
+        fields += [f"p{at}_byte: u32", f"p{at}_word: u32"]
+        unpacked.append(f"let p{at}_byte = given.p{at}_byte; let p{at}_word = given.p{at}_word;")
+        access = "read_write" if parameter.written else "read"
+        word = "atomic<u32>" if at in printer.atomic else "u32"
+        binding = f"@group(0) @binding({len(buffers) + 1})"
+        buffers.append(f"{binding} var<storage, {access}> p{at}: array<{word}>;  // {parameter.name}")
+    inputs = "@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32"
+    if subgroups:
+        inputs += ", @builtin(subgroup_invocation_id) member: u32"
+    head = [
+        f"// {trace.name}",
+        f"struct Arguments {{ {', '.join(fields)} }}",
+        "@group(0) @binding(0) var<uniform> given: Arguments;",
+        *buffers,
+        *([] if subgroups else [f"var<workgroup> tile: array<u32, {LANES * LANES}>;"]),
+        _EXCEEDS,
+        f"@compute @workgroup_size({group_size * LANES}) fn main({inputs}) {{",
+    ]
+    within_group = " + (thread >> 3u)" if subgroups else ""  # FXC must see that a workgroup takes one path
+    opening = [
+        "let lane = i32(thread & 7u);",
+        f"let unit = i32((group.y * given.across + group.x) * {group_size}u{within_group});",
+        "if (u32(unit) >= given.units) { return; }",
+        *unpacked,
+        *printer.hoisted,
+    ]
+    return "\n".join([*head, *(f"  {line}" for line in opening), *printer.lines, "}\n"])
+
+
+class _WgslPrinter(Printer):
+    expressions: ClassVar[Mapping[str | tuple[str, Kind], str]] = {
+        ("div", Kind.INT): "i32(u32({0}) / u32({1}))",
+        ("xor", Kind.BOOL): "{0} != {1}",
+        "add": "{0} + {1}",
+        "sub": "{0} - {1}",
+        "mul": "{0} * {1}",
+        "div": "{0} / {1}",
+        "mod": "i32(u32({0}) % u32({1}))",
+        "min": "min({0}, {1})",
+        "max": "max({0}, {1})",
+        "and": "{0} & {1}",
+        "or": "{0} | {1}",
+        "xor": "{0} ^ {1}",
+        "shl": "{0} << u32({1})",
+        "shr": "{0} >> u32({1})",
+        "lt": "{0} < {1}",
+        "le": "{0} <= {1}",
+        "eq": "{0} == {1}",
+        "ne": "!({0} == {1})",  # != is false for NaN here
+        "neg": "-{0}",
+        "abs": "abs({0})",
+        "not": "!{0}",
+        "sqrt": "sqrt({0})",
+        "exp2": "exp2({0})",
+        "fma": "fma({0}, {1}, {2})",
+        "where": "select({2}, {1}, {0})",
+        "to_float": "f32({0})",
+        "truncate": "i32({0})",
+        "round": "i32(round({0}))",
+        "bits": "bitcast<i32>({0})",
+        "from_bits": "bitcast<f32>({0})",
+    }
+
+    def __init__(self, trace: Trace, subgroups: bool, packed_dot: bool) -> None:
+        super().__init__(trace)
+        self.hoisted: list[str] = []
+        self.atomic = {at for at, ops in self.accesses.items() if any(map(_needs_atomics, ops))}
+        self._read = {at for at, ops in self.accesses.items() if any(op.code in READS for op in ops)}
+        self._subgroups = subgroups
+        self._packed_dot = packed_dot
+        self._constants: dict[str, str] = {}
+        self._locals: dict[Op, str] = {}
+
+    def let(self, kind: Kind | None, expression: str) -> str:
+        name = self.fresh()
+        self.line(f"let {name} = {expression};")
+        return name
+
+    def constant(self, kind: Kind | None, number: float) -> str:
+        """Named by `let`, since WGSL refuses literals whose sum overflows."""
+        text = (
+            str(bool(number)).lower()
+            if kind is Kind.BOOL
+            else f"{number!r}f"
+            if kind is Kind.FLOAT
+            else f"i32({number})"
+        )
+        if text not in self._constants:
+            self._constants[text] = self.fresh()
+            self.hoisted.append(f"let {self._constants[text]} = {text};")
+        return self._constants[text]
+
+    def shuffle(self, kind: Kind | None, value: str, lane: str) -> str:
+        if self._subgroups:
+            return self.let(kind, f"subgroupShuffle({value}, (member & ~7u) | u32({lane}))")
+        self._fill_tile([value])
+        return self.let(kind, f"bitcast<{_TYPES[kind]}>(tile[{lane}])")
+
+    def shuffle_xor(self, kind: Kind | None, value: str, step: int) -> str:
+        if self._subgroups:
+            return self.let(kind, f"subgroupShuffleXor({value}, {step}u)")
+        return self.shuffle(kind, value, f"lane ^ {step}")
+
+    def transpose(self, kind: Kind | None, rows: list[str]) -> list[str]:
+        if self._subgroups:
+            return super().transpose(kind, rows)
+        self._fill_tile(rows)
+        return [self.let(kind, f"bitcast<{_TYPES[kind]}>(tile[lane * {LANES} + {at}])") for at in range(LANES)]
+
+    def _fill_tile(self, rows: list[str]) -> None:
+        self.line("workgroupBarrier();")
+        for at, row in enumerate(rows):
+            self.line(f"tile[lane + {at * LANES}] = bitcast<u32>({row});")
+        self.line("workgroupBarrier();")
+
+    def words(self, memory: Op, index: str, stride: str, rows: range, count: int) -> list[str]:
+        byte = self.let(None, f"u32({index}) + {self.name(memory)}_byte")
+        start, step = self.let(None, f"{byte} >> 2u"), self.let(None, f"u32({stride} >> 2u)")
+        shift = self.let(None, f"({byte} & 3u) * 8u")
+        raise_by = self.let(None, f"2u << (31u - {shift})")  # a factor, since nothing can be shifted by 32
+        words = []
+        for row in rows:
+            first = self.let(None, f"{start} + {row}u * {step}")
+            loaded = [self.let(None, self._word(memory, f"{first} + {at}u")) for at in range(count + 1)]
+            words += [
+                self.let(None, f"({loaded[at]} >> {shift}) + {loaded[at + 1]} * {raise_by}") for at in range(count)
+            ]
+        return words
+
+    def sad(self, held: list[str], other: list[str]) -> str:
+        pairs = list(zip(held, other, strict=True))
+        return self._sad_by_dots(pairs) if self._packed_dot else self._sad_by_masks(pairs)
+
+    def _sad_by_dots(self, pairs: list[tuple[str, str]]) -> str:
+        """|a - b| is twice (a - b where a is larger), less a, plus b. The sum of a is the same for every `sad`."""
+        sums = ["0u"] * 4
+        for a, b in pairs:
+            larger = self.let(None, f"exceeds({a}, {b})")
+            terms = (a, larger), (b, larger), (a, "0x01010101u"), (b, "0x01010101u")
+            sums = [self.let(None, f"{sums[at]} + dot4U8Packed({x}, {y})") for at, (x, y) in enumerate(terms)]
+        return self.let(Kind.INT, f"i32((({sums[0]} - {sums[1]}) >> 6u) - {sums[2]} + {sums[3]})")
+
+    def _sad_by_masks(self, pairs: list[tuple[str, str]]) -> str:
+        """Subtract the smaller bytes from the larger, and add them up in halves of a word: 128 x 255 fits 16 bits."""
+        total = "0u"
+        for a, b in pairs:
+            swap = self.let(None, f"({a} ^ {b}) & ((exceeds({a}, {b}) >> 7u) * 255u)")
+            gaps = self.let(None, f"({b} ^ {swap}) - ({a} ^ {swap})")
+            total = self.let(None, f"{total} + ({gaps} & 0x00ff00ffu) + (({gaps} >> 8u) & 0x00ff00ffu)")
+        return self.let(Kind.INT, f"i32(({total} & 0xffffu) + ({total} >> 16u))")
+
+    def _word(self, memory: Op, index: str) -> str:
+        word = f"{self.name(memory)}[{index}]"
+        return f"atomicLoad(&{word})" if memory.detail in self.atomic else word
+
+    def _place(self, op: Op) -> tuple[str, str]:
+        """The word that holds an operation's element, and the element's lowest bit in it."""
+        memory, index = map(self.name, op.args[:2])
+        size, row = op.detail.size, op.code.endswith("_row")
+        if size == 4:
+            return f"({memory}_word{' + u32(lane)' if row else ''}) + u32({index})", "0u"
+        byte = self.let(None, f"({memory}_byte{f' + u32(lane) * {size}u' if row else ''}) + u32({index}) * {size}u")
+        return f"{byte} >> 2u", f"(({byte} & 3u) * 8u)"
+
+    def _op_load(self, op: Op) -> str:
+        index, bit = self._place(op)
+        word = self._word(op.args[0], index)
+        if op.detail.size == 4:
+            return self.let(op.kind, f"bitcast<{_TYPES[op.kind]}>({word})")
+        return self.let(op.kind, f"i32(({word} >> {bit}) & {_ones(op.detail)})")
+
+    _op_load_row = _op_load
+
+    def _write(self, op: Op, statement: str, conditions: list[str]) -> None:
+        self.line(f"if ({' & '.join(conditions)}) {{ {statement} }}" if conditions else statement)
+        if not self._subgroups and op.args[0].detail in self._read:
+            self.line("storageBarrier();")
+
+    def _assign(self, op: Op, index: str, word: str) -> str:
+        target = f"{self.name(op.args[0])}[{index}]"
+        return f"atomicStore(&{target}, {word});" if op.args[0].detail in self.atomic else f"{target} = {word};"
+
+    def _op_store(self, op: Op) -> None:
+        index, bit = self._place(op)
+        value = f"bitcast<u32>({self.name(op.args[2])})"
+        conditions = [self.name(each) for each in op.args[3:] if not (each.code == "constant" and each.detail)]
+        if op.detail.size == 4:
+            self._write(op, self._assign(op, index, value), conditions)
+            return
+        if op.spread is not Spread.LANE:
+            conditions.append("(lane == 0)")
+        target, ones = f"&{self.name(op.args[0])}[{index}]", _ones(op.detail)
+        statement = f"atomicAnd({target}, ~({ones} << {bit})); atomicOr({target}, ({value} & {ones}) << {bit});"
+        self._write(op, statement, conditions)
+
+    def _op_store_row(self, op: Op) -> None:
+        if op.detail.size == 4:
+            self._op_store(op)
+            return
+        index, bit = self._place(op)
+        word = self.let(None, f"(u32({self.name(op.args[2])}) & {_ones(op.detail)}) << {bit}")
+        in_word = 4 // op.detail.size
+        for step in range(1, in_word // 2 + 1):
+            word = self.let(None, f"{word} | {self.shuffle_xor(None, word, step)}")
+        self._write(op, self._assign(op, index, word), [f"(lane & {in_word - 1}) == 0"])
+
+    def _op_atomic_add(self, op: Op) -> None:
+        statement = f"atomicAdd(&{self.name(op.args[0])}[{self._place(op)[0]}], u32({self.name(op.args[2])}));"
+        self._write(op, statement, [] if op.spread is Spread.LANE else ["lane == 0"])
+
+    _op_add_row = _op_atomic_add
+
+    def _op_local(self, op: Op) -> str:
+        """Declared once at the top, since WGSL zeroes a variable each time that its declaration is reached."""
+        if op not in self._locals:
+            self._locals[op] = self.fresh()
+            kind = f"array<{_TYPES[op.kind]}, {op.detail}>" if op.detail > 1 else _TYPES[op.kind]
+            self.hoisted.append(f"var {self._locals[op]}: {kind};")
+        return self._locals[op]
+
+    def _op_loop(self, op: Op) -> None:
+        start, stop = op.args
+        if start.code == stop.code == "constant" and stop.detail - start.detail <= op.detail:
+            for counter in range(start.detail, stop.detail):  # WGSL has no way to ask for unrolling
+                self._names[op] = self.constant(Kind.INT, counter)
+                self.print_body(op.body)
+            return
+        name = self._names[op] = self.fresh()
+        with self.scope(f"for (var {name} = {self.name(start)}; {name} < {self.name(stop)}; {name}++)", op):
+            self.print_body(op.body)
+
+
+def _needs_atomics(op: Op) -> bool:
+    return op.code in ("atomic_add", "add_row") or (op.code == "store" and op.detail.size < 4)
+
+
+def _ones(element: Element) -> str:
+    return f"{(1 << 8 * element.size) - 1:#x}u"

@@ -1,0 +1,54 @@
+"""`any_backend` is each backend present, then each path that only other hardware would take."""
+
+from functools import cache
+
+import pytest
+
+from tests.runtime import stand_in
+from ungrain.runtime import list_devices, open_backend
+from ungrain.runtime._trial import open_and_test
+
+SMALL_LIMITS = {"maxStorageBufferBindingSize": 1 << 16, "maxComputeWorkgroupsPerDimension": 70}
+
+
+def _with_small_limits(info):
+    from ungrain.runtime._wgpu import WgpuBackend
+
+    other_sad = stand_in.with_capabilities(info, packed_dot_product=not info.hints.packed_dot_product)
+    return WgpuBackend(other_sad, SMALL_LIMITS)
+
+
+@cache
+def _openers():
+    openers = {
+        "stand-in-cuda": stand_in.cuda,
+        "stand-in-cuda-plain": lambda: stand_in.cuda(2, shared_memory=0, async_transfer=False),
+        "stand-in-rocm": lambda: stand_in.rocm(1),
+    }
+    for info in list_devices().devices:
+        name = "cpu" if info.accelerator == "cpu" else f"{info.accelerator}-{info.selector}"
+        openers[name] = lambda info=info: open_backend(info.accelerator, info.selector)
+        if info.accelerator in ("vulkan", "metal", "dx12"):
+            plain = stand_in.with_capabilities(info, subgroup_shuffles=False)
+            openers[f"{name}-small"] = lambda info=info: _with_small_limits(info)
+        elif info.accelerator != "cpu":
+            plain = stand_in.with_capabilities(info, shared_memory=0, async_transfer=False)
+        else:
+            continue
+        openers[f"{name}-plain"] = lambda plain=plain: open_and_test(plain)
+    return openers
+
+
+def pytest_generate_tests(metafunc):
+    if "any_backend" in metafunc.fixturenames:
+        metafunc.parametrize("any_backend", list(_openers()), indirect=True, scope="session")
+
+
+@cache
+def _opened(name):
+    return _openers()[name]()
+
+
+@pytest.fixture(scope="session")
+def any_backend(request):
+    return _opened(request.param)
