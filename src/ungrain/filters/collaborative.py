@@ -56,7 +56,7 @@ def plan(scenes: Scenes, frames: range, radius: int, layers: range, planes: int)
     return jobs
 
 
-class _PlanePass:
+class PlanePass:
     """One pass over one plane."""
 
     def __init__(
@@ -70,7 +70,7 @@ class _PlanePass:
     ) -> None:
         self.index, plane, stage = index, analysis.planes[index], recipe.passes[number]
         self._plane, self._noisy = plane, analysis.noisy[index]
-        self._guide = earlier.estimates if earlier else self._noisy
+        self.guide = earlier.estimates if earlier else self._noisy
         self._matched = earlier.bytes if earlier and earlier.bytes else analysis.bytes[index]
         self._brightness = analysis.motion.pyramid[BRIGHTNESS_LEVEL]
         matching = stage.chroma if plane.chroma else stage.luma
@@ -81,13 +81,16 @@ class _PlanePass:
             shrink,
             gain=load_gain(stage.gain),
             noisy_element=self._noisy.samples.element,
-            guide_element=self._guide.samples.element,
+            guide_element=self.guide.samples.element,
         )
 
-    def run(self, jobs: list[Job], first: int, table: Buffer, models: Buffer, groups: Buffer) -> None:
+    def find(self, jobs: list[Job], first: int, table: Buffer, groups: Buffer) -> None:
         self.tracker.follow(table, len(jobs), self._matched, first, groups)
         if any(len(job.members) < MEMBERS for job in jobs):
             self.tracker.complete(table, len(jobs), self._matched, first, groups)
+
+    def run(self, jobs: list[Job], first: int, table: Buffer, models: Buffer, groups: Buffer) -> None:
+        self.find(jobs, first, table, groups)
         self._shrink(
             self.tracker.grid(len(jobs)),
             table,
@@ -96,8 +99,8 @@ class _PlanePass:
             self.index,
             *self._noisy.at(first),
             self._noisy.samples.scale,
-            *self._guide.at(first),
-            self._guide.samples.scale,
+            *self.guide.at(first),
+            self.guide.samples.scale,
             *self._brightness.whole(first),
             *self._plane.shift,
             int(self._plane.chroma),
@@ -118,23 +121,23 @@ class Collaborative:
         backend = self._backend = launcher.backend
         self._analysis, self._recipe = analysis, recipe
         self._strengths = strengthened([strengths.get(index, 1.0) for index in range(len(analysis.planes))])
-        self._passes: list[list[_PlanePass]] = []
+        self.passes: list[list[PlanePass]] = []
         earlier: dict[int, Aggregator] = {}
         for number in range(len(recipe.passes)):
-            self._passes.append(
-                [_PlanePass(launcher, analysis, at, recipe, number, earlier.get(at)) for at in strengths]
+            self.passes.append(
+                [PlanePass(launcher, analysis, at, recipe, number, earlier.get(at)) for at in strengths]
             )
-            earlier = {each.index: each.aggregator for each in self._passes[-1]}
+            earlier = {each.index: each.aggregator for each in self.passes[-1]}
         self.estimates: dict[int, Ring] = {index: aggregator.estimates for index, aggregator in earlier.items()}
         self.lag = analysis.lag + delay(recipe)
         self._most_jobs = analysis.batch
         self._jobs = backend.buffer(self._most_jobs * JOB_BYTES)
         self._models = backend.buffer(analysis.batch * len(analysis.planes) * MODEL_FLOATS * 4)
-        most_groups = max(each.tracker.groups_a_job for each in self._passes[0])
+        most_groups = max(each.tracker.groups_a_job for each in self.passes[0])
         self._groups = backend.buffer(self._most_jobs * most_groups * MEMBERS * 4)
 
     def clear(self) -> None:
-        for planes in self._passes:
+        for planes in self.passes:
             for each in planes:
                 each.aggregator.clear()
 
@@ -142,7 +145,7 @@ class Collaborative:
         """Afterwards `estimates` hold `step.frames(self.lag)`."""
         analysis, radius = self._analysis, self._recipe.radius
         layers = range(0)
-        for number, planes in enumerate(self._passes):
+        for number, planes in enumerate(self.passes):
             lag, layers = (
                 analysis.lag + 2 * radius * number,
                 range(layers.stop, layers.stop + self._recipe.passes[number].layers),
@@ -154,7 +157,7 @@ class Collaborative:
                 for each in planes:
                     each.aggregator.run(finished)
 
-    def _filter(self, planes: list[_PlanePass], references: range, layers: range) -> None:
+    def _filter(self, planes: list[PlanePass], references: range, layers: range) -> None:
         analysis = self._analysis
         jobs = plan(analysis.scenes, references, self._recipe.radius, layers, len(analysis.planes))
         self._backend.upload(

@@ -10,11 +10,11 @@ pass the noisy group itself. Inputs, each the rough logarithm of an energy unles
 | surprise | coefficient | the energy of its difference from the guide |
 | slower | coefficient | `guide_near` in the temporal band below |
 | still, still_near | spatial band | `guide_own` and `guide_near` in temporal band 0 |
-| moving, moving_near | spatial band | the same, averaged over the other temporal bands |
+| moving, moving_near | spatial band | the same, summed over the other temporal bands |
 | frequency | spatial band | across plus down, not a logarithm |
 | band | temporal band | its number, not a logarithm |
-| band_total, guide_total | temporal band | its mean energy |
-| moving_total | group | the mean of `moving` |
+| band_total, guide_total | temporal band | its whole energy |
+| moving_total | group | the sum of `moving` |
 | chroma, members | group | 0 or 1; how many members are from different frames; not logarithms |
 """
 
@@ -33,6 +33,8 @@ from ungrain.lanes import Value
 SHARED_INPUTS = frozenset({"band", "band_total", "guide_total", "moving_total", "chroma", "members"})
 PLAIN_INPUTS = frozenset({"frequency", "band", "chroma", "members"})
 ENERGY_FLOOR = 1 / 64  # added to every energy, so that its logarithm is finite
+MEAN_ENERGY = 16.0  # stands in for the group's mean, whose size says nothing about its neighbours
+WEIGHT_OCTAVES = (4, 10)  # weights run from 16 to 1024
 
 _ONE = 127 << 23
 _OCTAVE = 1 << 23
@@ -100,8 +102,8 @@ class Gain:
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> Gain:
-        networks = (Network.from_json(data[part]) for part in ("still", "moving"))
-        return Gain(*networks, guided=data["guided"], trust=tuple(data["trust"]))  # type: ignore[misc]
+        still, moving = (Network.from_json(data[part]) for part in ("still", "moving"))
+        return Gain(still, moving, data["guided"], tuple(data["trust"]))
 
     def weight(self, kept: Value, removed: Value) -> Value:
         """A member's weight, from the group's summed squared gains and the energy taken from this member."""
@@ -110,9 +112,6 @@ class Gain:
         power = lanes.fma(rough_log(kept), by_kept, lanes.fma(rough_log(removed), by_removed, offset))
         low, high = (float(_ONE + octaves * _OCTAVE) for octaves in WEIGHT_OCTAVES)
         return lanes.clamp(power, low, high).round().from_bits().round()
-
-
-WEIGHT_OCTAVES = (4, 10)  # weights run from 16 to 1024
 
 
 @cache

@@ -17,11 +17,11 @@ _compilers = ThreadPoolExecutor(8, "ungrain-compiler")
 
 
 class Grid(NamedTuple):
-    """The units of a launch: `count` grids, of which each row stands for `row_height` rows of the picture."""
+    """The units of a launch: `layers` grids, of which each row stands for `row_height` rows of the picture."""
 
     columns: int
     rows: int
-    count: int
+    layers: int
     margin: int = 0  # picture rows above and below its own that a unit may touch
     row_height: int = PATCH
 
@@ -32,7 +32,7 @@ def launch_in_bands(program: Program, grid: Grid, arguments: tuple[Argument, ...
     large = [each for each in arguments if type(each) is Rows and each.buffer.nbytes > limit - 1024]
     if not large:
         whole = [each.buffer if type(each) is Rows else each for each in arguments]
-        program(grid.columns * grid.rows * grid.count, 0, grid.columns, grid.count, *whole)  # type: ignore[arg-type]
+        program(grid.columns * grid.rows * grid.layers, 0, grid.columns, grid.layers, *whole)  # type: ignore[arg-type]
         return
     picture_rows = min((limit - 1024 - each.extra) // each.row_bytes for each in large)
     rows = (picture_rows - 2 * grid.margin) // grid.row_height
@@ -47,7 +47,7 @@ def launch_in_bands(program: Program, grid: Grid, arguments: tuple[Argument, ...
             (each.band(*band) if each in large else each.buffer) if isinstance(each, Rows) else each
             for each in arguments
         ]
-        program(grid.columns * (bottom - top) * grid.count, top, grid.columns, grid.count, *narrowed)
+        program(grid.columns * (bottom - top) * grid.layers, top, grid.columns, grid.layers, *narrowed)
 
 
 class Launch:

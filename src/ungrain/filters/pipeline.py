@@ -71,7 +71,7 @@ class Pipeline:
         active = any(_is_filtered(plane, options) for plane in planes_of(layout))
         planes = planes_of(layout, opponent=active)
         self.analysis: Analysis | None = None
-        self._filter: Filter | None = None
+        self.filter: Filter | None = None
         self.lag = 0
         rings: list[Ring] = []
         if active:
@@ -87,9 +87,9 @@ class Pipeline:
                 sigma=options.sigma,
             )
             places = [place for place, plane in enumerate(planes) if _is_filtered(plane, options)]
-            self._filter = algorithm.build(launcher, analysis, places)
-            self.lag = self._filter.lag
-            rings = [self._filter.estimates.get(place, ring) for place, ring in enumerate(analysis.noisy)]
+            self.filter = algorithm.build(launcher, analysis, places)
+            self.lag = self.filter.lag
+            rings = [self.filter.estimates.get(place, ring) for place, ring in enumerate(analysis.noisy)]
         self._unpackers = []
         for plane in planes[len(rings) :]:
             rings.append(Ring(launcher.backend, plane.width, plane.height, self.lag + batch, plane.samples))
@@ -106,10 +106,10 @@ class Pipeline:
         self._used = False
 
     def reset(self, first: int, cuts: Container[int]) -> None:
-        if self.analysis and self._filter:
+        if self.analysis and self.filter:
             self.analysis.reset(first, cuts)
             if self._used:
-                self._filter.clear()
+                self.filter.clear()
         self._used = True
 
     def step(self, step: Step, source: Buffer | None, target: Buffer) -> range:
@@ -117,9 +117,9 @@ class Pipeline:
         if source is not None:
             for unpacker in self._unpackers:
                 unpacker.run(source, step.frames(0))
-        if self.analysis and self._filter:
+        if self.analysis and self.filter:
             self.analysis.step(step, source)
-            self._filter.step(step)
+            self.filter.step(step)
         finished = overlap(step.frames(self.lag), step.wanted)
         if finished:
             for packer in self._packers:

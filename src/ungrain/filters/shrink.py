@@ -8,14 +8,13 @@ from ungrain import lanes
 from ungrain.filters import dct
 from ungrain.filters.aggregate import CHANGE_SCALE, LARGEST_CHANGE, WINDOW, lane_window
 from ungrain.filters.bands import near, total
-from ungrain.filters.gain import ENERGY_FLOOR, Gain, Network, rough_log
+from ungrain.filters.gain import ENERGY_FLOOR, MEAN_ENERGY, Gain, Network, rough_log
 from ungrain.filters.motion import luma_beneath
 from ungrain.filters.noise_model import CURVE_START, CURVE_STEP, MODEL_FLOATS
 from ungrain.filters.rings import PATCH, Frames, locate
 from ungrain.filters.tracks import MEMBERS, JobRow, group_index, members_of
 from ungrain.lanes import Float, Int, Local, Memory, Value, Variable
 
-_MEAN_ENERGY = 16.0  # stands in for the group's mean, whose size says nothing about its neighbours
 
 
 def _steps(unrolled: bool) -> Iterable[Value | int]:
@@ -25,7 +24,7 @@ def _steps(unrolled: bool) -> Iterable[Value | int]:
 def _energies(band: Sequence[Value], *, still: bool) -> list[Value]:
     energies = [lanes.fma(each, each, ENERGY_FLOOR) for each in band]
     if still:
-        energies[0] = lanes.where(lanes.lane() == 0, _MEAN_ENERGY, energies[0])
+        energies[0] = lanes.where(lanes.lane() == 0, MEAN_ENERGY, energies[0])
     return energies
 
 
@@ -210,9 +209,9 @@ def shrink(
         deviation, scale = deviations(across)
         scale = scale * deviation * CHANGE_SCALE
         members = dct.backward([group[band * 8 + across] * dct.SCALES[band] for band in range(MEMBERS)])
-        for member, value in enumerate(members):
-            removed[member] = lanes.fma(value, value, removed[member])
-            group[member * 8 + across] = value * scale
+        for place, value in enumerate(members):
+            removed[place] = lanes.fma(value, value, removed[place])
+            group[place * 8 + across] = value * scale
     weight = gain.weight(lanes.sum_across(shrinker.kept.value), total(lanes.transpose(_band(removed, 0))) + 1.0)
 
     sums = Frames(changes, sum_cursor, "int32")

@@ -129,15 +129,15 @@ def survey(
     at = (sheet * MOST_GROUPS + row * columns + column) * RECORD
 
     weights, doubted = job.members * _TRANSFORM, Local(8)
-    for across in lanes.loop(8):
+    for each_across in lanes.loop(8):
         doubt, reading = (Variable(0.0, varying=True) for _ in range(2))
         for band in lanes.loop(job.members):
-            value = total([bands[m * 8 + across] * transforms[weights + band * 8 + m] for m in range(MEMBERS)])
-            energy = lanes.where(band + across + lanes.lane() == 0, 0.0, value * value)
+            value = total([bands[m * 8 + each_across] * transforms[weights + band * 8 + m] for m in range(MEMBERS)])
+            energy = lanes.where(band + each_across + lanes.lane() == 0, 0.0, value * value)
             doubt.value = lanes.fma(energy, transforms[weights + 64 + band], doubt.value)
             reading.value = lanes.fma(energy, transforms[weights + 72 + band], reading.value)
-        doubted[across] = doubt.value
-        records.store_row(at + 64 + across * 8, reading.value)
+        doubted[each_across] = doubt.value
+        records.store_row(at + 64 + each_across * 8, reading.value)
     own = [doubted[across] for across in range(8)]
     mean = lanes.sum_across(total(own)) * (0.5 / 64)
     doubts = [lanes.fma(each + around, 0.1, mean) for each, around in zip(own, near(own), strict=True)]
