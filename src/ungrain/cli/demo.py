@@ -59,7 +59,7 @@ def command(*, choice: DeviceChoice, overwrite: Overwrite = False, quiet: Quiet 
         denoised = list(source.frames())
     wide = replace(info, layout=replace(info.layout, width=2 * info.layout.width))
     with Draft(COMPARISON, overwrite=overwrite) as draft:
-        pair = ContainerSink(draft.path, str(COMPARISON), "mp4", None, wide, Encoding(), display.warn, cut=False)
+        pair = ContainerSink(draft.path, str(COMPARISON), "mp4", None, wide, Encoding(), display.warn)
         with contextlib.closing(pair):
             for left, right in zip(noisy, denoised, strict=True):
                 pair.write(left._replace(planes=tuple(map(np.hstack, zip(left.planes, right.planes, strict=True)))))

@@ -19,7 +19,7 @@ from ungrain.jobs.output import Draft, check_targets
 from ungrain.jobs.pipeline import Pipeline, Tally
 from ungrain.jobs.span import Span
 from ungrain.video.handles import STANDARD_STREAM
-from ungrain.video.info import Sink, Source, VideoInfo
+from ungrain.video.info import Cut, Sink, Source, VideoInfo
 from ungrain.video.numbering import Numbering
 from ungrain.video.opening import is_stream, open_sink, open_source, output_suffix, warn_of_bare_video
 from ungrain.video.settings import IMAGE_CODECS, Encoding, Reading
@@ -167,7 +167,7 @@ class _Run:
                 check_space(path.parent, name, size)
                 if suffix != ".y4m":
                     self._listener.note(f"{name} will take about {size_in_words(size)}")
-        return open_sink(path, name, suffix, source, info, job.encoding, self._warn, cut=job.span is not None)
+        return open_sink(path, name, suffix, source, info, job.encoding, self._warn, job.span and Cut(total))
 
     def _open_images(self, source: Source, info: VideoInfo, codec: str, total: int | None) -> Sink:
         from ungrain.video.images import ImageSink, too_many_frames

@@ -59,13 +59,15 @@ class Conversion:
         self._old, self._matrix = info.layout, info.matrix
         if self._matrix == UNSPECIFIED and info.layout.height > 576:
             self._matrix = _BT709  # as players guess
+        if self._old.color == "gray" and not info.range and (jpeg or layout.color == "rgb"):
+            self._old = replace(self._old, full_range=True)  # untagged gray keeps its values
         if layout.color == "rgb" and self._old.color != "rgb":
             info = replace(info, matrix=_RGB_MATRIX, range=FULL_RANGE)
         elif jpeg:
             info = replace(info, matrix=_BT601, range=FULL_RANGE)
         elif layout.color == "yuv" and self._old.color == "rgb":
             info = replace(info, matrix=_BT709, range=LIMITED_RANGE)
-        if layout.subsampling == (0, 0):
+        if layout.subsampling == (0, 0) != self._old.subsampling:
             info = replace(info, siting="unspecified")
         self._new = replace(layout, full_range=info.range == FULL_RANGE)
         self.info = replace(info, layout=self._new)

@@ -26,6 +26,12 @@ class Frame(NamedTuple):
     duration: int
 
 
+class Cut(NamedTuple):
+    """Only a range is written: time starts at its first frame, and the other streams end with its last."""
+
+    frames: int | None  # if known
+
+
 @dataclass(frozen=True)
 class Mastering:
     """The display that HDR10 video was graded on."""
@@ -52,6 +58,7 @@ class VideoInfo:
     light_levels: tuple[int, int] | None = None  # MaxCLL, MaxFALL
     display_matrix: tuple[int, ...] | None = None  # rotation and flips
     icc_profile: bytes | None = None
+    exif: bytes | None = None  # of a still
     y4m_tags: tuple[str, ...] = ()  # the X tags that mean nothing to us
     unkept: tuple[str, ...] = ()  # what the video carries that no output can
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ungrain._errors import OptionError, UngrainError
 from ungrain.video.handles import STANDARD_STREAM, Handle, explained
-from ungrain.video.info import UNSPECIFIED, Sink, Source, VideoInfo, Warn, join_words
+from ungrain.video.info import UNSPECIFIED, Cut, Sink, Source, VideoInfo, Warn, join_words
 from ungrain.video.numbering import Numbering
 from ungrain.video.settings import CONTAINERS, IMAGE_CODECS, OUTPUT_SUFFIXES, Encoding, Reading
 from ungrain.video.y4m import Y4mSink, Y4mSource
@@ -65,16 +65,13 @@ def output_suffix(target: Path, encoding: Encoding) -> str:
 
 
 def open_sink(
-    path: Path, name: str, suffix: str, source: Source, info: VideoInfo, encoding: Encoding, warn: Warn, *, cut: bool
+    path: Path, name: str, suffix: str, source: Source, info: VideoInfo, encoding: Encoding, warn: Warn, cut: Cut | None
 ) -> Sink:
-    """A writer of one file for frames as `info` describes them, with all else of the source that it can keep.
-
-    With `cut`, time starts at the first frame written, and the other streams end with the last.
-    """
+    """A writer of one file for frames as `info` describes them, with all else of the source that it can keep."""
     if suffix in CONTAINERS:
         from ungrain.video.muxer import ContainerSink
 
-        return ContainerSink(path, name, CONTAINERS[suffix], source.container, info, encoding, warn, cut=cut)
+        return ContainerSink(path, name, CONTAINERS[suffix], source.container, info, encoding, warn, cut)
     warn_of_bare_video("y4m", source, info, warn)
     return Y4mSink(path, name, info, warn)
 
@@ -87,8 +84,9 @@ def warn_of_bare_video(holder: str, source: Source, info: VideoInfo, warn: Warn)
         "the variable frame rate": info.variable_rate,
         "the colour tags": is_y4m and tagged,
         "the HDR10 metadata": info.mastering or info.light_levels,
-        "the rotation": info.display_matrix and holder not in ("png", "mjpeg"),
-        "the ICC profile": info.icc_profile and holder not in ("png", "mjpeg"),
+        "the rotation": info.display_matrix and holder in ("y4m", "exr"),
+        "the ICC profile": info.icc_profile and holder in ("y4m", "exr"),
+        "the EXIF data": info.exif and holder not in ("png", "mjpeg"),
         "the field order": not is_y4m and info.layout.interlaced,
     }
     lost = [*source.companions(), *(what for what, present in losses.items() if present), *info.unkept]

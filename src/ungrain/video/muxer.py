@@ -1,0 +1,161 @@
+"""Writing a container: encoded video from anywhere, joined with all else that the source holds."""
+
+from __future__ import annotations
+
+import contextlib
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+from ungrain._errors import OptionError
+from ungrain.video.companions import Companions
+from ungrain.video.encoder import Encoder, default_codec
+from ungrain.video.ffmpeg import av, failing_as, url
+from ungrain.video.info import Cut, Frame, Sink, VideoInfo, Warn, join_words
+from ungrain.video.matroska import set_pixel_aspect, with_hdr
+from ungrain.video.settings import Encoding
+from ungrain.video.tracks import Window, can_copy, codec_of
+
+_COMMON_OPTIONS = {"max_interleave_delta": "1000000"}  # packets come in order, so a sparse track need not be awaited
+# A fine time scale keeps a late start exact in the edit list.
+_MP4_OPTIONS = {"movflags": "+faststart", "movie_timescale": "90000"}
+_MATROSKA_OPTIONS = {"avoid_negative_ts": "disabled"}  # or an audio encoder's delay would move the video
+_COPIED_FROM_TEMPLATE = ("extradata", "pix_fmt", "field_order", "reorder_depth", "bits_per_coded_sample")
+
+
+def _holds_fields(kind: str, codec: str) -> bool:
+    return kind in ("matroska", "mov") or codec in ("h264", "mpeg2video", "mpeg4")
+
+
+class Muxer:
+    """Takes packets with the source's timestamps. `template` is an encoder's stream, or one in a file it wrote.
+
+    `kind` is FFmpeg's name for the container. Making a Muxer writes the header, and warns of what is not kept.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        name: str,
+        kind: str,
+        source: Path | None,
+        template: Any,
+        info: VideoInfo,
+        warn: Warn,
+        cut: Cut | None = None,
+    ) -> None:
+        self._path, self._failure, self._info, self._warn, self._cut = path, f"cannot write {name}", info, warn, cut
+        self._is_mp4 = kind in ("mp4", "mov")
+        self._window = Window()
+        self._end: Fraction | None = None
+        self._companions: Companions | None = None
+        if not can_copy(template, kind):
+            raise OptionError(f"{kind} cannot hold {codec_of(template)} video: choose another codec, or .mkv")
+        options = _COMMON_OPTIONS | (_MP4_OPTIONS if self._is_mp4 else _MATROSKA_OPTIONS)
+        if self._is_mp4 and info.range:
+            options["movflags"] += "+write_colr"  # or a range with no other colour tag is lost
+        self._output = av.open(url(path), "w", kind, container_options=options)
+        with contextlib.ExitStack() as on_failure, failing_as(self._failure):
+            on_failure.callback(self.close)
+            self._video = self._add_video(template)
+            if source:
+                self._companions = Companions(source, self._output, self._video, self._window, warn, cut=bool(cut))
+            self._output.start_encoding()
+            on_failure.pop_all()
+        lost = [*(self._companions.lost if self._companions else ()), *info.unkept]
+        lost += ["the ICC profile"] * bool(info.icc_profile) + ["the EXIF data"] * bool(info.exif)
+        lost += ["the field order"] * (info.layout.interlaced and not _holds_fields(kind, codec_of(template)))
+        if lost:
+            warn(f"{name} does not keep {join_words(lost)}")
+
+    def begin(self, first: int) -> None:
+        """Say when the first frame is shown, before any packet."""
+        window, time = self._window, first * self._info.time_base
+        if self._cut or time < 0:
+            window.origin = window.start = time
+        if self._cut and self._cut.frames and not self._info.variable_rate:
+            window.expected_end = time + self._cut.frames / self._info.rate
+
+    def write(self, packet: Any) -> None:
+        """A packet in `info.time_base`, with both timestamps and its duration."""
+        tick = self._info.time_base
+        end = (packet.pts + packet.duration) * tick
+        self._end = end if self._end is None else max(self._end, end)
+        with failing_as(self._failure):
+            if self._companions:
+                self._companions.advance(packet.dts * tick)
+            shift = int(self._window.origin / tick)
+            packet.pts, packet.dts, packet.stream = packet.pts - shift, packet.dts - shift, self._video
+            self._output.mux_one(packet)
+
+    def finish(self) -> None:
+        with failing_as(self._failure):
+            if self._companions:
+                self._window.end = self._end if self._cut else None
+                self._companions.finish()
+            self._output.close()
+            layout, aspect = self._info.layout, self._info.aspect
+            if aspect and not self._is_mp4 and not set_pixel_aspect(self._path, layout.width, layout.height, aspect):
+                self._warn(f"the container does not keep the pixel aspect of {aspect}")
+
+    def close(self) -> None:
+        if self._companions:
+            self._companions.close()
+        with av.logging.Capture(), contextlib.suppress(av.FFmpegError, OSError):
+            self._output.close()
+
+    def _add_video(self, template: Any) -> Any:
+        info = self._info
+        is_hdr = info.mastering or info.light_levels
+        with with_hdr(template, info) if is_hdr else contextlib.nullcontext(template) as described:
+            stream = self._output.add_stream_from_template(described, opaque=True)
+        context = stream.codec_context
+        for name in _COPIED_FROM_TEMPLATE if is_hdr else ():
+            setattr(context, name, getattr(template.codec_context, name))
+        stream.time_base = info.time_base
+        context.framerate = info.rate
+        if info.aspect:
+            context.sample_aspect_ratio = info.aspect
+        if info.display_matrix:
+            stream.set_display_matrix(info.display_matrix)
+        if self._is_mp4 and codec_of(template) == "hevc":
+            context.codec_tag = "hvc1"  # Apple's players refuse the default, hev1
+        elif self._is_mp4 and codec_of(template) == "prores":
+            context.codec_tag = template.codec_context.codec_tag  # which is its profile
+        stream.disposition = av.stream.Disposition.default
+        return stream
+
+
+class ContainerSink(Sink):
+    limiter = "the encoder"
+
+    def __init__(
+        self,
+        path: Path,
+        name: str,
+        kind: str,
+        source: Path | None,
+        info: VideoInfo,
+        encoding: Encoding,
+        warn: Warn,
+        cut: Cut | None = None,
+    ) -> None:
+        self._encoder = Encoder(encoding.codec or default_codec(kind, info, encoding), info, encoding, warn)
+        self._muxer = Muxer(path, name, kind, source, self._encoder.stream, self._encoder.info, warn, cut)
+        self._begun = False
+
+    def write(self, frame: Frame) -> None:
+        if not self._begun:
+            self._muxer.begin(frame.pts)
+            self._begun = True
+        for packet in self._encoder.encode(frame):
+            self._muxer.write(packet)
+
+    def finish(self) -> None:
+        for packet in self._encoder.encode(None):
+            self._muxer.write(packet)
+        self._muxer.finish()
+
+    def close(self) -> None:
+        self._muxer.close()
+        self._encoder.close()
