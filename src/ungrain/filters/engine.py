@@ -43,19 +43,28 @@ class Engine:
     """Filters frames of one layout. It owns device memory, and serves one thread and one run at a time."""
 
     def __init__(
-        self, backend: Backend, layout: Layout, options: Options, frames: int | None = None, *, batch: int | None = None
+        self,
+        backend: Backend,
+        layout: Layout,
+        options: Options,
+        frames: int | None = None,
+        *,
+        batch: int | None = None,
+        reference: bool = False,
     ) -> None:
+        """With `reference`, every run takes a second clip of the same layout, on which NL-means compares patches."""
         self.backend, self.layout, self.reach = backend, layout, reach(options)
         self._batch = batch or _batch_size(backend, layout)
         self.launcher = Launcher(backend)
         stages = 1 if backend.accelerator is Accelerator.CPU else _STAGES
         try:
-            self.pipeline = Pipeline(self.launcher, layout, options, self._batch)
+            self.pipeline = Pipeline(self.launcher, layout, options, self._batch, reference=reference)
             self.output_layout = self.pipeline.output_layout
             self._sources, self._targets = (
                 [backend.buffer(self._batch * each.nbytes, staging=True) for _ in range(stages)]
                 for each in (layout, self.output_layout)
             )
+            self._references = [backend.buffer(each.nbytes, staging=True) for each in self._sources if reference]
         except (DeviceMemoryError, MemoryError) as error:
             raise UngrainError(
                 f"not enough memory on {backend.name} for {layout.width}x{layout.height} frames ({error}): "
@@ -81,15 +90,17 @@ class Engine:
         start: int | None = None,
         stop: int | None = None,
         cuts: Container[int] = (),
+        references: Iterable[Frame] | None = None,
     ) -> Generator[Planes, None, None]:
         """Yield frames `start` to `stop` - 1, given consecutive frames from number `first` on.
 
         They equal those of the whole clip if the input covers `reach` more frames each way, or as many as exist.
         `cuts` are frames known to start a scene; each is asked about only after it has been taken from `frames`.
+        `references` has one frame for each of `frames`, which is taken right after it.
         """
         pending: deque[tuple[NDArray[np.uint8], Event]] = deque()
         try:
-            for finished in self._batches(frames, first, start, stop, cuts):
+            for finished in self._batches(frames, first, start, stop, cuts, references):
                 for buffer in finished:
                     packed = self._outputs.take()
                     pending.append((packed, self.backend.download(buffer, packed)))
@@ -109,9 +120,10 @@ class Engine:
         start: int | None = None,
         stop: int | None = None,
         cuts: Container[int] = (),
+        references: Iterable[Frame] | None = None,
     ) -> Generator[Buffer, None, None]:
         """Like `run`, but yield packed frames on the device, each valid until the next is asked for."""
-        for finished in self._batches(frames, first, start, stop, cuts):
+        for finished in self._batches(frames, first, start, stop, cuts, references):
             yield from finished
 
     def _arrived(self, packed: NDArray[np.uint8], event: Event) -> Planes:
@@ -119,8 +131,17 @@ class Engine:
         return self.output_layout.split(packed)
 
     def _batches(
-        self, frames: Iterable[Frame], first: int, start: int | None, stop: int | None, cuts: Container[int]
+        self,
+        frames: Iterable[Frame],
+        first: int,
+        start: int | None,
+        stop: int | None,
+        cuts: Container[int],
+        references: Iterable[Frame] | None,
     ) -> Iterator[list[Buffer]]:
+        if (references is not None) != bool(self._references):
+            raise OptionError("give reference frames if, and only if, the denoiser was made for a reference clip")
+        guides = iter(() if references is None else references)
         wanted = range(first if start is None else start, _ENDLESS if stop is None else stop)
         self._runs += 1
         this_run, size = self._runs, self.output_layout.nbytes
@@ -132,14 +153,20 @@ class Engine:
         try:
             for turn, front in enumerate(itertools.count(first, self._batch)):
                 source, target = (each[turn % len(each)] for each in (self._sources, self._targets))
+                reference = self._references[turn % len(self._references)] if self._references else None
                 if end == front:
                     for frame in itertools.islice(remaining, self._batch):
-                        self._send(frame, source.slice((end - front) * self.layout.nbytes, self.layout.nbytes), sent)
+                        place = ((end - front) * self.layout.nbytes, self.layout.nbytes)
+                        self._send(frame, source.slice(*place), sent)
+                        if reference is not None:
+                            if (guide := next(guides, None)) is None:
+                                raise OptionError(f"the reference clip ends before frame {end}")
+                            self._send(guide, reference.slice(*place), sent)
                         end += 1
                 if front - self.pipeline.lag >= min(end, wanted.stop):
                     return
                 step = Step(front, self._batch, range(first, end), wanted)
-                finished = self.pipeline.step(step, source if end > front else None, target)
+                finished = self.pipeline.step(step, source if end > front else None, target, reference)
                 self._log.add(finished)
                 if finished:
                     yield [target.slice(place * size, size) for place in range(len(finished))]
@@ -165,6 +192,6 @@ class Engine:
             for copy, plane in zip(layout.split(packed), frame, strict=True):
                 np.copyto(copy, plane)
         sent.append((packed, self.backend.upload(place, packed)))
-        while len(sent) > 2 * self._batch * (len(self._sources) > 1):
+        while len(sent) > 2 * self._batch * (len(self._sources) > 1) * (1 + bool(self._references)):
             sent[0][1].wait()
             sent.popleft()

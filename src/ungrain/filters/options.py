@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 
 from ungrain._errors import OptionError
+from ungrain.filters.prefilters import parse_prefilter
 
 ALGORITHMS = ("collaborative", "nlmeans", "nlmeans-hq")
 PRESETS = ("veryfast", "fast", "base", "slow", "veryslow")
@@ -44,6 +45,24 @@ class Options:
         self._check_number("depth", Integral, 8, 16)
         if self.algorithm == "collaborative":
             self._refuse("patch_radius", "search_radius", "prefilter")
+        else:
+            self._refuse("preset", advice="set its radii instead")
+        if not self.uses_noise:
+            self._refuse("sigma", advice="give either that or a strength")
+        if self.prefilter is not None:
+            parse_prefilter(self.prefilter)
+
+    @property
+    def uses_noise(self) -> bool:
+        """False if every plane has a strength of the classic NL-means, which does not depend on the noise."""
+        return self.algorithm != "nlmeans" or None in (self.strength_of(chroma=False), self.strength_of(chroma=True))
+
+    def check_reference(self) -> None:
+        """Raise unless these options can match on a reference clip."""
+        if self.algorithm == "collaborative":
+            raise OptionError("the collaborative algorithm would ignore a reference clip: use nlmeans or nlmeans-hq")
+        if self.prefilter is not None:
+            raise OptionError("with a reference clip to match on, the prefilter would be ignored: leave one out")
 
     def strength_of(self, *, chroma: bool) -> float | None:
         """A plane's own strength if it was given one, else the common one."""
@@ -63,7 +82,7 @@ class Options:
             noun = "a whole number" if kind is Integral else "a number"
             raise OptionError(f"{name.replace('_', ' ')} must be {noun} from {low} to {high}, not {value!r}")
 
-    def _refuse(self, *names: str) -> None:
+    def _refuse(self, *names: str, advice: str = "leave it out") -> None:
         for name in names:
             if getattr(self, name) is not None:
-                raise OptionError(f"the {self.algorithm} algorithm would ignore {name.replace('_', ' ')}: leave it out")
+                raise OptionError(f"the {self.algorithm} algorithm would ignore {name.replace('_', ' ')}: {advice}")

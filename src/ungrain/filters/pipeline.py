@@ -12,11 +12,15 @@ from ungrain.filters.analysis import ANALYSIS_REACH, Analysis
 from ungrain.filters.clock import Step, overlap
 from ungrain.filters.launcher import Launcher
 from ungrain.filters.layout import FLOAT_BITS, Layout
+from ungrain.filters.nlmeans.passes import Inputs, NonLocalMeans
+from ungrain.filters.nlmeans.settings import settings_for
 from ungrain.filters.options import Options
 from ungrain.filters.pack import Packer
 from ungrain.filters.planes import Plane, planes_of
+from ungrain.filters.prefilters import Pilot
 from ungrain.filters.recipes import recipe_for
 from ungrain.filters.rings import Ring
+from ungrain.filters.scenes import CUT_REACH
 from ungrain.filters.unpack import Unpacker
 from ungrain.runtime import Buffer
 
@@ -33,30 +37,65 @@ class Filter(Protocol):
 
 
 @dataclass(frozen=True)
+class Needs:
+    """What a filter asks of the analysis."""
+
+    history: int  # frames behind the analysis's lag that the filter reads or finishes
+    matched_history: int  # the same for the 8-bit rings
+    motion_rounds: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Algorithm:
     """What the pipeline must know of a filter before it allocates anything."""
 
     reach: int
-    history: int  # frames behind the analysis's lag that the filter reads or finishes
-    matched_history: int  # the same for the 8-bit rings
-    motion_rounds: tuple[int, ...]
-    build: Callable[[Launcher, Analysis, list[int]], Filter]  # given the places of the planes to filter
+    needs: Needs | None  # None if each frame is filtered as it arrives, with no analysis
+    build: Callable[[Launcher, Inputs, dict[int, float | None]], Filter]  # given the strengths of planes, by place
 
 
 def algorithm_for(options: Options) -> Algorithm:
+    return _collaborative(options) if options.algorithm == "collaborative" else _nlmeans(options)
+
+
+def _collaborative(options: Options) -> Algorithm:
     recipe = recipe_for(options)
     delay = collaborative.delay(recipe)
 
-    def build(launcher: Launcher, analysis: Analysis, places: list[int]) -> Filter:
-        given = {place: options.strength_of(chroma=analysis.planes[place].chroma) for place in places}
+    def build(launcher: Launcher, inputs: Inputs, given: dict[int, float | None]) -> Filter:
+        assert inputs.analysis
         strengths = {place: 1.0 if strength is None else strength for place, strength in given.items()}
-        return collaborative.Collaborative(launcher, analysis, recipe, strengths)
+        return collaborative.Collaborative(launcher, inputs.analysis, recipe, strengths)
 
-    return Algorithm(delay + ANALYSIS_REACH, max(delay, recipe.radius), recipe.radius, recipe.motion_rounds, build)
+    needs = Needs(max(delay, recipe.radius), recipe.radius, recipe.motion_rounds)
+    return Algorithm(delay + ANALYSIS_REACH, needs, build)
+
+
+def _nlmeans(options: Options) -> Algorithm:
+    settings = settings_for(options)
+    radius = settings.temporal_radius
+
+    def build(launcher: Launcher, inputs: Inputs, strengths: dict[int, float | None]) -> Filter:
+        return NonLocalMeans(launcher, inputs, settings, strengths)
+
+    if options.uses_noise:
+        # The nlm prefilter reads the noise of every frame that is drawn on.
+        reach = ANALYSIS_REACH + radius * isinstance(settings.prefilter, Pilot)
+        return Algorithm(reach, Needs(2 * radius, 2 * radius, (1, 2) if settings.tracked else (0, 1, 2)), build)
+    if radius:
+        return Algorithm(radius + CUT_REACH, Needs(radius, 0, (0, 0, 2)), build)  # only to find cuts
+    return Algorithm(0, None, build)
 
 
 def _is_filtered(plane: Plane, options: Options) -> bool:
-    return not plane.alpha and options.sigma != 0 and options.strength_of(chroma=plane.chroma) != 0
+    strength = options.strength_of(chroma=plane.chroma)
+    noise_counts = options.algorithm != "nlmeans" or strength is None
+    return not plane.alpha and strength != 0 and not (noise_counts and options.sigma == 0)
+
+
+def _mixes_rgb(options: Options) -> bool:
+    """Given one strength, the classic NL-means filters red, green and blue as they are, like FFmpeg's."""
+    return options.uses_noise or options.strength_of(chroma=False) != options.strength_of(chroma=True)
 
 
 def _output_layout(layout: Layout, depth: int | None) -> Layout:
@@ -66,34 +105,54 @@ def _output_layout(layout: Layout, depth: int | None) -> Layout:
 
 
 class Pipeline:
-    def __init__(self, launcher: Launcher, layout: Layout, options: Options, batch: int) -> None:
+    def __init__(
+        self, launcher: Launcher, layout: Layout, options: Options, batch: int, *, reference: bool = False
+    ) -> None:
+        if reference:
+            options.check_reference()
         self.output_layout = _output_layout(layout, options.depth)
         active = any(_is_filtered(plane, options) for plane in planes_of(layout))
-        planes = planes_of(layout, opponent=active)
-        self.analysis: Analysis | None = None
-        self.filter: Filter | None = None
-        self.lag = 0
-        rings: list[Ring] = []
-        if active:
-            algorithm = algorithm_for(options)
-            analysis = self.analysis = Analysis(
+        planes = planes_of(layout, opponent=active and _mixes_rgb(options))
+        strengths = {
+            place: options.strength_of(chroma=plane.chroma)
+            for place, plane in enumerate(planes)
+            if _is_filtered(plane, options)
+        }
+        algorithm = algorithm_for(options)
+        self._analysis: Analysis | None = None
+        if active and algorithm.needs:
+            self._analysis = Analysis(
                 launcher,
                 layout,
                 [plane for plane in planes if not plane.alpha],
                 batch=batch,
-                history=algorithm.history,
-                matched_history=algorithm.matched_history,
-                motion_rounds=algorithm.motion_rounds,
-                sigma=options.sigma,
+                history=algorithm.needs.history,
+                matched_history=algorithm.needs.matched_history,
+                motion_rounds=algorithm.needs.motion_rounds,
+                sigma=options.sigma if options.uses_noise else 0.0,  # any given figure spares the survey
             )
-            places = [place for place, plane in enumerate(planes) if _is_filtered(plane, options)]
-            self.filter = algorithm.build(launcher, analysis, places)
+        self.analysis = self._analysis if options.uses_noise else None  # if it has noise to report
+        self._unpackers: list[Unpacker] = []
+        self._reference_unpackers: list[Unpacker] = []
+
+        def unpacked(plane: Plane, lag: int, unpackers: list[Unpacker], *, exact: bool = False) -> Ring:
+            ring = Ring(launcher.backend, plane.width, plane.height, lag + batch, plane.samples)
+            unpackers.append(Unpacker(launcher, layout, plane, ring, exact=exact))
+            return ring
+
+        self.filter: Filter | None = None
+        self.lag = 0
+        rings: list[Ring] = []
+        if active:
+            colours = [plane for plane in planes if not plane.alpha]
+            lag = self._analysis.lag if self._analysis else 0
+            noisy = self._analysis.noisy if self._analysis else [unpacked(each, 0, self._unpackers) for each in colours]
+            references = {at: unpacked(planes[at], lag, self._reference_unpackers) for at in strengths if reference}
+            inputs = Inputs(colours, noisy, references, self._analysis, batch)
+            self.filter = algorithm.build(launcher, inputs, strengths)
             self.lag = self.filter.lag
-            rings = [self.filter.estimates.get(place, ring) for place, ring in enumerate(analysis.noisy)]
-        self._unpackers = []
-        for plane in planes[len(rings) :]:
-            rings.append(Ring(launcher.backend, plane.width, plane.height, self.lag + batch, plane.samples))
-            self._unpackers.append(Unpacker(launcher, layout, plane, rings[-1], exact=True))
+            rings = [self.filter.estimates.get(place, ring) for place, ring in enumerate(noisy)]
+        rings += [unpacked(plane, self.lag, self._unpackers, exact=True) for plane in planes[len(rings) :]]
         self._packers = []
         for plane, ring in zip(planes, rings, strict=True):
             mixed = [
@@ -106,19 +165,23 @@ class Pipeline:
         self._used = False
 
     def reset(self, first: int, cuts: Container[int]) -> None:
-        if self.analysis and self.filter:
-            self.analysis.reset(first, cuts)
-            if self._used:
-                self.filter.clear()
+        if self._analysis:
+            self._analysis.reset(first, cuts)
+        if self.filter and self._used:
+            self.filter.clear()
         self._used = True
 
-    def step(self, step: Step, source: Buffer | None, target: Buffer) -> range:
+    def step(self, step: Step, source: Buffer | None, target: Buffer, reference: Buffer | None = None) -> range:
         """Take `step.frames(0)` from `source`, and return the numbers of the frames put into `target`."""
         if source is not None:
             for unpacker in self._unpackers:
                 unpacker.run(source, step.frames(0))
-        if self.analysis and self.filter:
-            self.analysis.step(step, source)
+            if reference is not None:
+                for unpacker in self._reference_unpackers:
+                    unpacker.run(reference, step.frames(0))
+        if self._analysis:
+            self._analysis.step(step, source)
+        if self.filter:
             self.filter.step(step)
         finished = overlap(step.frames(self.lag), step.wanted)
         if finished:

@@ -1,0 +1,1 @@
+"""NL-means: each pixel becomes a mean of the pixels near it, weighted by how alike their surroundings are."""

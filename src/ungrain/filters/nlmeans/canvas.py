@@ -1,0 +1,70 @@
+"""Canvases hold frames as floats in 8-bit units, with the edges repeated as far as a search can look."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ungrain import lanes
+from ungrain.filters.launcher import Grid, Launcher
+from ungrain.filters.planes import Samples
+from ungrain.filters.rings import PATCH, Frames, Ring, Rows, locate, tiles
+from ungrain.lanes import Float, Int, Memory
+
+WIDEST_TILE = 3 * PATCH
+
+
+@lanes.kernel
+def stretch(
+    top: Int,
+    columns: Int,
+    count: Int,
+    ring: Memory,
+    ring_cursor: Int,
+    scale: Float,
+    width: Int,
+    height: Int,
+    canvas: Memory,
+    cursor: Int,
+    margin: Int,
+    *,
+    element: str,
+) -> None:
+    """Fill one tile of a canvas, whose picture starts `margin` samples in each way."""
+    column, row, frame = locate(top, columns, count)
+    source, target = Frames(ring, ring_cursor, element), Frames(canvas, cursor, "float32")
+    x, y = column * PATCH - margin, row * PATCH - margin
+    starts = [source.start(frame) + lanes.clamp(y + down, 0, height - 1) * source.stride for down in range(PATCH)]
+    at = target.index(frame, column * PATCH, row * PATCH)
+    inside = (x >= 0) & (x + PATCH <= width)
+    with lanes.when(inside):
+        target.store_patch(at, [source.memory.row(start + x).to_float() * scale for start in starts])
+    with lanes.when(~inside):
+        across = lanes.clamp(x + lanes.lane(), 0, width - 1)
+        target.store_patch(at, [source.memory[start + across].to_float() * scale for start in starts])
+
+
+class Canvas:
+    """Follows `source`, a ring of one plane. Every sample within `reach` of a tile of the picture can be read."""
+
+    def __init__(self, launcher: Launcher, source: Ring, slots: int, reach: int) -> None:
+        self.source, self.margin = source, tiles(reach) * PATCH
+        width, height = source.width + WIDEST_TILE + 2 * self.margin, source.height + 2 * self.margin
+        self.ring = Ring(launcher.backend, width, height, slots, Samples("float32"))
+        self._stretch = launcher.prepare(stretch, element=source.samples.element)
+
+    def fill(self, frames: range) -> None:
+        ring, source = self.ring, self.source
+        self._stretch(
+            Grid(tiles(ring.width), tiles(ring.height), len(frames), self.margin * 2 + PATCH),
+            *source.at(frames.start),
+            source.samples.scale,
+            source.width,
+            source.height,
+            *ring.at(frames.start),
+            self.margin,
+        )
+
+    def at(self, frame: int) -> tuple[Rows, int]:
+        """Like `Ring.at`, with bands counted in rows of the picture."""
+        rows, cursor = self.ring.at(frame)
+        return replace(rows, origin=rows.origin + self.margin * rows.row_bytes), cursor
