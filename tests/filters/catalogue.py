@@ -15,4 +15,4 @@ CASES = [
 def every_trace():
     """Each kernel in at least one form, and each branch that a sample type selects."""
     engines = [Engine(open_backend("cpu"), layout, options) for layout, options in CASES]
-    return list({trace: None for engine in engines for trace in engine.launcher.launches})
+    return list({launch.trace: None for engine in engines for launch in engine.launcher.launches.values()})

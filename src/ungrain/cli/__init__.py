@@ -17,6 +17,7 @@ from ungrain.cli.messages import say
 COMMANDS = {
     "demo": "Make a short grainy clip, denoise it, and score the result.",
     "devices": "List the devices that can run the filter.",
+    "tune": "Find the fastest form of each kernel on this device.",
 }
 
 FAILURE, MISUSE = 1, 2
@@ -31,7 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         try:
             return _dispatch(words)
         except KeyboardInterrupt:
-            return interrupts.report()
+            interrupts.leave()
         except UngrainError as error:
             say(str(error))
             return MISUSE if isinstance(error, OptionError) else FAILURE

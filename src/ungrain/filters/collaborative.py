@@ -21,6 +21,9 @@ from ungrain.runtime import Buffer
 # Where each layer's grid lies against the first's. Any first few are spread evenly.
 _LAYER_SHIFTS = ((0, 0), (4, 2), (2, 4), (6, 6), (4, 6), (0, 4), (2, 0), (6, 2))
 
+_CPU_VARIANTS = ({"frames_first": True}, {}, {"frames_first": True, "unrolled": True})
+_GPU_VARIANTS = ({"unrolled": True}, {})
+
 
 def _shift(frame: int, layer: int) -> tuple[int, int]:
     """Eight frames running use every row and column offset once."""
@@ -79,6 +82,7 @@ class PlanePass:
         self.aggregator = Aggregator(launcher, plane, self._noisy, span, analysis.batch, last=last)
         self._shrink = launcher.prepare(
             shrink,
+            _CPU_VARIANTS if launcher.on_cpu else _GPU_VARIANTS,
             gain=load_gain(stage.gain),
             noisy_element=self._noisy.samples.element,
             guide_element=self.guide.samples.element,
@@ -124,9 +128,7 @@ class Collaborative:
         self.passes: list[list[PlanePass]] = []
         earlier: dict[int, Aggregator] = {}
         for number in range(len(recipe.passes)):
-            self.passes.append(
-                [PlanePass(launcher, analysis, at, recipe, number, earlier.get(at)) for at in strengths]
-            )
+            self.passes.append([PlanePass(launcher, analysis, at, recipe, number, earlier.get(at)) for at in strengths])
             earlier = {each.index: each.aggregator for each in self.passes[-1]}
         self.estimates: dict[int, Ring] = {index: aggregator.estimates for index, aggregator in earlier.items()}
         self.lag = analysis.lag + delay(recipe)

@@ -146,7 +146,7 @@ class Motion:
         self.fields = dict(self._searches)
         self.level, self.field = self._searches[-1]
         self._halve = launcher.prepare(halve)
-        self._search = {guided: launcher.prepare(search, guided=guided) for guided in (False, True)}
+        self._search = [launcher.prepare(search, guided=False), launcher.prepare(search, guided=True)]
 
     def run(self, frames: range, pairs: range) -> None:
         """Take in `frames`, and find the motion between each of `pairs` and the frame before it."""

@@ -209,7 +209,8 @@ class Tracker:
         sizes = (plane.width, plane.height)
         self._columns, self._rows = (tiles(size - 1) + 1 if spacing == PATCH else -(-size // spacing) for size in sizes)
         self.groups_a_job = self._columns * self._rows
-        self._follow = launcher.prepare(follow, window=matching.window, rounds=matching.rounds)
+        orders = [{"frames_first": first} for first in (launcher.on_cpu, not launcher.on_cpu) if spacing == PATCH]
+        self._follow = launcher.prepare(follow, orders, window=matching.window, rounds=matching.rounds)
         self._complete = launcher.prepare(complete)
 
     def grid(self, jobs: int) -> Grid:

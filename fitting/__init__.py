@@ -1,0 +1,1 @@
+"""Fits the networks in `ungrain/filters/gains`. See docs/quality.md."""

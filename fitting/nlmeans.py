@@ -1,0 +1,85 @@
+"""Fits the weights of NL-means: python -m fitting.nlmeans CLEAN_CLIP...
+
+Prints the constants for src/ungrain/filters/nlmeans/settings.py.
+"""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fitting import clips
+from ungrain.filters.engine import Engine
+from ungrain.filters.layout import Layout
+from ungrain.filters.nlmeans.blend import Weights
+from ungrain.filters.nlmeans.passes import NonLocalMeans
+from ungrain.filters.options import Options
+from ungrain.runtime import open_backend
+
+Pairs = Sequence[tuple[clips.Clip, clips.Clip]]
+
+_UNGUIDED = ("sharpness", "floor", "tile_sharpness", "tile_floor", "falloff", "moved_falloff")
+
+
+class Trial:
+    """Scores weights with one set of options."""
+
+    def __init__(self, options: Options, pairs: Pairs) -> None:
+        self._engine, self._pairs = (
+            Engine(open_backend(), Layout(clips.SIDE, clips.SIDE, "yuv", 8, (1, 1)), options),
+            pairs,
+        )
+        found = self._engine.pipeline.filter
+        assert isinstance(found, NonLocalMeans)
+        self._planes = list(found.planes.values())
+        self.stored = self._planes[0].weights
+
+    def score(self, weights: Weights) -> float:
+        for plane in self._planes:
+            plane.weights = weights
+        scores = []
+        for clean, noisy in self._pairs:
+            result = zip(*self._engine.run(zip(*noisy, strict=True)), strict=True)
+            errors = [np.mean((np.array(a, np.float32) - b) ** 2) for a, b in zip(result, clean, strict=True)]
+            scores.append(np.average(10 * np.log10(255**2 / np.array(errors)), weights=(6, 1, 1)))
+        return float(np.mean(scores))
+
+    def descend(self, weights: Weights, names: Sequence[str], factors: Sequence[float] = (1.6, 1.25, 1.12)) -> Weights:
+        """Scale one constant at a time for as long as that helps, in ever smaller steps."""
+        best = self.score(weights)
+        for factor in factors:
+            for name in names:
+                for step in (factor, 1 / factor):
+                    before = best
+                    while True:
+                        tried = weights._replace(**{name: float(f"{getattr(weights, name) * step:.2g}")})
+                        if (score := self.score(tried)) < best + 0.003:
+                            break
+                        weights, best = tried, score
+                    if best > before:
+                        break
+            print(f"# {best:.3f} dB: {weights}", flush=True)
+        return weights
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("clips", nargs="+", type=Path)
+    parser.add_argument("--pairs", type=int, default=15)
+    arguments = parser.parse_args()
+    footage = [clips.read(path) for path in arguments.clips]
+    pairs = [clips.pair(footage[seed % len(footage)], seed) for seed in range(arguments.pairs)]
+    for name, algorithm, names in (
+        ("CLASSIC", "nlmeans", ("sharpness",)),
+        ("HQ", "nlmeans-hq", _UNGUIDED),
+    ):
+        trial = Trial(Options(algorithm=algorithm), pairs)
+        weights = trial.descend(trial.stored, names)
+        print(name, "=", Trial(Options(algorithm=algorithm, prefilter="nlm"), pairs).descend(weights, ["boost"]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,70 @@
+"""Gathers samples and descends on the mean of their PSNRs."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import torch
+
+from fitting import clips, samples
+from fitting.capture import Recorder
+from fitting.model import Pass, Shape
+from fitting.samples import Sample
+from ungrain.filters.recipes import Recipe
+
+DEVICE = "cuda" if os.path.exists("/dev/nvidiactl") and torch.backends.cuda.is_built() else "cpu"
+_PLANES = (0, 0, 0, 0, 0, 0, 1, 2)  # the score weighs luma 6 to 1 to 1
+
+
+def _gather_some(recipe: Recipe, footage: list[clips.Clip], seeds: range, groups: int) -> list[list[np.ndarray]]:
+    torch.set_num_threads(1)
+    record, found = Recorder(recipe), []
+    for seed in seeds:
+        clean, noisy = clips.pair(footage[seed % len(footage)], seed)
+        seen, random = record(noisy), np.random.default_rng(seed)
+        found += [samples.cut(seen[plane], clean, noisy, plane, groups, random) for plane in _PLANES]
+    return [[part.numpy() for part in sample] for sample in found]
+
+
+def gather(recipe: Recipe, footage: list[clips.Clip], seeds: range, groups: int) -> list[Sample]:
+    """Samples for the recipe's last pass, eight from each seed."""
+    workers = len(os.sched_getaffinity(0))
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+        parts = [pool.submit(_gather_some, recipe, footage, seeds[at::workers], groups) for at in range(workers)]
+        return [Sample(*(torch.from_numpy(x).to(DEVICE) for x in each)) for part in parts for each in part.result()]
+
+
+def _joined(batch: list[Sample]) -> Sample:
+    starts = np.cumsum([0] + [len(sample.wanted) for sample in batch])
+    moved = [sample._replace(pixel=sample.pixel + int(start)) for sample, start in zip(batch, starts, strict=False)]
+    return Sample(*map(torch.cat, zip(*moved, strict=True)))
+
+
+def _psnr(model: Pass, batch: list[Sample]) -> torch.Tensor:
+    joined = _joined(batch)
+    errors = ((model(joined) - joined.wanted) ** 2 * joined.say).split([len(sample.wanted) for sample in batch])
+    # The constant stands for rounding, and keeps a blank region from counting for more than the rest.
+    return 10 * torch.log10(255**2 / (torch.stack([each.sum() for each in errors]) + 0.5)).mean()
+
+
+def evaluate(model: Pass, data: list[Sample]) -> float:
+    with torch.no_grad():
+        return float(torch.stack([_psnr(model, data[at : at + 8]) for at in range(0, len(data), 8)]).mean())
+
+
+def train(shape: Shape, data: list[Sample], steps: int, batch: int) -> Pass:
+    torch.manual_seed(0)
+    random = np.random.default_rng(0)
+    model = Pass(shape, _joined(data[:: len(data) // 23 or 1])).to(DEVICE)
+    optimiser = torch.optim.Adam(model.parameters(), betas=(0.9, 0.98), fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.02, steps, pct_start=0.1, cycle_momentum=False)
+    for _ in range(steps):
+        optimiser.zero_grad()
+        (-_psnr(model, [data[at] for at in random.integers(len(data), size=batch)])).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimiser.step()
+        schedule.step()
+    return model
