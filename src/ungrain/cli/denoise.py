@@ -1,5 +1,6 @@
 """`ungrain IN OUT`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -72,6 +73,7 @@ def command(
     from ungrain.cli.progress import Display
     from ungrain.jobs.file import Job, run_job
 
+    sys.setswitchinterval(0.0005)  # by default a thread may wait 5 ms for its turn, which is five frames on a GPU
     job = Job(Path(source), Path(target), options, reading, encoding, span, overwrite)
     with Display(choice, quiet=quiet) as display:
         result = run_job(job, backend.result, display)

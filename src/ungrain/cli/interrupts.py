@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from types import FrameType
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from ungrain.cli.messages import say
 
@@ -26,7 +26,8 @@ class Interrupts:
 
     def __init__(self) -> None:
         self._number: int = signal.SIGINT
-        self._raised = self._reported = False
+        self._raised = False
+        self._leaving = threading.Lock()
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -47,12 +48,16 @@ class Interrupts:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
 
-    def report(self) -> int:
-        """Say so, and return the status that a shell expects."""
-        if not self._reported:
-            self._reported = True
+    def leave(self) -> NoReturn:
+        """Say so and die, by the signal itself where possible: only then does a shell stop a loop of commands."""
+        with self._leaving:
+            if output := sys.modules.get("ungrain.jobs.output"):
+                output.discard_unfinished()
             say("interrupted")
-        return 128 + self._number
+            if sys.platform != "win32" and threading.current_thread() is threading.main_thread():
+                signal.signal(self._number, signal.SIG_DFL)
+                signal.raise_signal(self._number)
+            os._exit(128 + self._number)
 
     def _raise(self, number: int, frame: FrameType | None) -> None:
         if not self._raised:
@@ -66,8 +71,6 @@ class Interrupts:
         if heard:
             self._number = heard[0]
             time.sleep(_GRACE_SECONDS)
-            if output := sys.modules.get("ungrain.jobs.output"):
-                output.discard_unfinished()
             if sys.stderr.isatty():
                 os.write(2, b"\r\x1b[K\x1b[?25h")  # the progress bar hid the cursor
-            os._exit(self.report())
+            self.leave()

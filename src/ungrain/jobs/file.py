@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from ungrain.runtime import Backend
 
 _LIMITING_SHARE = 0.3  # of the time: a stage that keeps the filter waiting for longer is named
+_NOTICEABLE_SECONDS = 0.25
 _MOST_LOSSES_SHOWN = 5
 
 
@@ -201,7 +202,7 @@ def _mean_sigma(scenes: Sequence[Scene]) -> tuple[float, ...]:
 
 def _limiter(tally: Tally, source: Source, sink: Sink) -> str | None:
     waited, stage = max((tally.awaiting_input, source.limiter), (tally.awaiting_output, sink.limiter))
-    return stage if waited > _LIMITING_SHARE * tally.seconds else None
+    return stage if waited > max(_LIMITING_SHARE * tally.seconds, _NOTICEABLE_SECONDS) else None
 
 
 def denoise_file(

@@ -6,7 +6,7 @@ import contextlib
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
@@ -152,8 +152,7 @@ class Pipeline:
 
     def _filter(self) -> None:
         arrivals = self._arrivals()
-        results = self._engine.run(arrivals, self._first, self._start, self._stop)
-        with contextlib.closing(results) if isinstance(results, Generator) else contextlib.nullcontext():
+        with contextlib.closing(self._engine.run(arrivals, self._first, self._start, self._stop)) as results:
             for planes in results:
                 began = time.perf_counter()
                 self._outgoing.put(Frame(planes, *self._times.popleft()))

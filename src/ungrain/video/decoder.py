@@ -24,8 +24,8 @@ from ungrain.video.tracks import companions_of, is_cover, main_video
 
 _SAMPLE_PACKETS, _SAMPLE_BYTES = 120, 64 << 20
 _KEYFRAMES_TO_TRY = 3
-# These flag damaged frames by themselves, and when told to raise they also do so for harmless quirks.
-_FLAGS_ITS_ERRORS = {"h264", "mpeg2video", "mpeg1video", "mpeg4", "vc1", "wmv3", "h263", "msmpeg4v3", "prores"}
+# These report damage only when told to raise. Told the same, others would also raise for harmless quirks.
+_SILENT_DECODERS = {"hevc", "mjpeg", "png"}
 _TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg would draw a text file as a video
 
 
@@ -36,7 +36,7 @@ class _Missed(Exception):
 def prepare_decoder(context: Any) -> None:
     # FFV1 reports failed checksums only in the log, where frame threads would hide which frame failed.
     context.thread_type = "SLICE" if context.name == "ffv1" else "AUTO"
-    if context.name not in _FLAGS_ITS_ERRORS:
+    if context.name in _SILENT_DECODERS:
         context.options = {"err_detect": "crccheck+explode"}
 
 
@@ -89,9 +89,9 @@ class ContainerSource(Source):
             # The first keyframe is better reached by not seeking at all.
             for keyframe in index.keyframes_before(time)[:-1][:_KEYFRAMES_TO_TRY]:
                 with contextlib.suppress(_Missed):
-                    yield from self._decode(start, stop, keyframe, time)
+                    yield from self._decode(start, stop, blank, keyframe, time)
                     return
-        yield from self._decode(start, stop)
+        yield from self._decode(start, stop, blank)
 
     def companions(self) -> list[str]:
         return self._companions
@@ -107,7 +107,9 @@ class ContainerSource(Source):
             self._index.close()
 
     def _unreadable(self, cause: str) -> UngrainError:
-        if "moov atom" in cause:
+        with self._path.open("rb") as file:
+            begins_as_mp4 = file.read(8)[4:] in (b"ftyp", b"mdat", b"wide")
+        if begins_as_mp4 and "moov atom" in cause:
             return UngrainError(f"{self.name} is cut short before frame 0 or was never finished: its index is missing")
         return UngrainError(f"{self.name} is not a video that can be read: {cause}")
 
@@ -197,12 +199,17 @@ class ContainerSource(Source):
         self._damaged(number, "the file ends before it should", state="cut short")
 
     def _decode(
-        self, start: int, stop: int | None, keyframe: Keyframe | None = None, time: int = 0
+        self,
+        start: int,
+        stop: int | None,
+        blank: Callable[[], Planes] | None,
+        keyframe: Keyframe | None = None,
+        time: int = 0,
     ) -> Generator[Frame, None, None]:
         """From the beginning, or from a keyframe to the frame at `time`, which is number `start`."""
         self._cancelled = False
         number = start if keyframe else 0
-        seeking = keyframe is not None
+        seeking, anchored = keyframe is not None, False
         ledger = Ledger()
         clock = Clock(self.info.time_base)
         usual = max(1, round(1 / (self.info.rate * self.info.time_base)))
@@ -213,10 +220,12 @@ class ContainerSource(Source):
                     self._report(number, frame, ledger)
                 continue
             pts = frame.pts if self._exact else frame.best_effort_timestamp
-            if seeking:
+            if keyframe and seeking:
+                # With intra refresh, a "keyframe" only begins a sweep, and the frames after it are wrong for a while.
+                anchored = anchored or (pts == keyframe.pts and frame.pict_type == av.video.frame.PictureType.I)
                 if pts is not None and pts < time:
                     continue
-                if pts != time or frame.is_corrupt:
+                if pts != time or frame.is_corrupt or not anchored:
                     raise _Missed
                 seeking = False
             if self._exact and pts is not None:
@@ -230,7 +239,7 @@ class ContainerSource(Source):
             duration = frame.duration if 4 * frame.duration >= usual else usual  # some headers give a false one
             pts = clock(pts, duration)
             if number >= start:
-                yield Frame(self.unpack(frame), pts, duration)
+                yield Frame(self.unpack(frame, blank), pts, duration)
             number += 1
             if number == stop:
                 return self._report_lost(ledger.take_lost(number, final=True))
@@ -252,7 +261,7 @@ class ContainerSource(Source):
             self._damaged(number, "it does not decode" if count == 1 else f"{count} frames do not decode")
 
     def _events(self, keyframe: Keyframe | None, ledger: Ledger, floor: int | None) -> Iterator[Any]:
-        """Decoded frames, and between them the causes of damage, in words. Packets from `floor` on are expected back."""
+        """Decoded frames, and between them causes of damage. Packets from `floor` on are expected to give frames."""
         with av.logging.Capture() as log:
             container, stream = self._open()
         early_fault = None if keyframe or self._cut_short else demuxer_fault(log)
@@ -305,11 +314,9 @@ class ContainerSource(Source):
                     packet, fault = next(packets, None), None
                 except av.FFmpegError as error:
                     packet, fault = None, reason(error, log)
-            fault = (
-                fault
-                or (log and demuxer_fault(log))
-                or (packet is not None and packet.is_corrupt and "data is missing")
-            )
+            fault = fault or (demuxer_fault(log) if log else None)
+            if packet is not None and packet.is_corrupt:
+                fault = fault or "data is missing"
             if packet is None:
                 yield None
             if fault and not self._cut_short:

@@ -95,7 +95,8 @@ class Encoder:
             packets: list[Any] = self._context.encode(None if frame is None else self._picture(frame))
         for packet in packets:
             number = packet.pts
-            order = number if packet.dts is None else packet.dts
+            # x265 leaves the decoding time unset in a clip of one or two frames, which nothing reorders.
+            order = number if packet.dts is None or (frame is None and self._count <= 2) else packet.dts
             packet.time_base = self.info.time_base
             packet.pts, packet.duration = self._times[number]
             packet.dts = self._times[order][0] if order >= 0 else self._times[0][0] + order * self._times[0][1]
@@ -140,8 +141,6 @@ class Encoder:
                 raise
             except av.FFmpegError as error:
                 raise UngrainError(f"the encoder {self.name} will not start: {reason(error, log)}") from None
-        if unused := [key for key in encoding.codec_options if key in context.options]:
-            raise OptionError(f"the encoder {self.name} has no option {unused[0]!r}")
         for _, _, text in log:
             if re.match("Error parsing option|Unknown option|Invalid value for", text):
                 raise OptionError(f"the encoder {self.name} will not start: {text.strip().rstrip('.')}")
@@ -151,15 +150,18 @@ class Encoder:
         options = {**_DEFAULTS.get(self.name, {}), "chroma_sample_location": self.info.siting}
         if given.keys() & {"b", "qp"}:
             options = {key: value for key, value in options.items() if key not in ("crf", "cq", "qmin", "qmax", "rc")}
+        supported = self._context.supported_options
+        known = {option.name for option in (*supported.generic, *supported.private)}
+        if unknown := given.keys() - known:
+            raise OptionError(f"the encoder {self.name} has no option {min(unknown)!r}")
         if encoding.crf is not None:
-            known = {option.name for option in self._context.supported_options.private}
             key = next((key for key in ("crf", "cq") if key in known), None)
             if key is None:
                 raise OptionError(f"the encoder {self.name} has no --crf: set its quality with --codec-option")
             options[key] = f"{encoding.crf:g}"
         if self.name == "ffv1" and layout.bits == FLOAT_BITS:
             options |= {"level": "4", "strict": "experimental"}
-        elif self.name == "ffv1" and min(layout.width, layout.height) < _SMALLEST_SIDE:
+        elif self.name == "ffv1" and not _can_be_sliced(layout):
             options = {**options, "level": "1", "slicecrc": "0"}
         if own := _own_parameters(self.name, self.info):
             key = f"{self.name.removeprefix('lib').removesuffix('rgb')}-params"
@@ -183,6 +185,12 @@ class Encoder:
         self._times[self._count] = frame.pts, frame.duration
         self._count += 1
         return picture
+
+
+def _can_be_sliced(layout: Layout) -> bool:
+    """FFV1's slices lose the last column or row of chroma at some sizes that split a chroma sample."""
+    sides = zip((layout.width, layout.height), layout.subsampling, strict=True)
+    return all(side >= _SMALLEST_SIDE and side % (1 << shift) == 0 for side, shift in sides)
 
 
 def _own_parameters(name: str, info: VideoInfo) -> list[str]:

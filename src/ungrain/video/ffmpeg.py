@@ -39,7 +39,10 @@ def url(path: Path) -> str:
 
 
 def open_input(path: Path) -> Any:
-    options = {"protocol_whitelist": "file"}  # this also binds what a playlist refers to
+    options = {
+        "protocol_whitelist": "file",  # this also binds what a playlist refers to
+        "fflags": "-genpts",  # PyAV's default invents wrong timestamps for B-frames in AVI
+    }
     if "%" in url(path):
         options["pattern_type"] = "none"  # for the image reader. PyAV 19 warns when another reader ignores it.
         warnings.filterwarnings("ignore", "The demuxer did not use these options: {'pattern_type'")

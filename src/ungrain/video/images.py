@@ -70,7 +70,7 @@ class SequenceSource(Source):
                 if isinstance(picture := future.result(), str):
                     self._damaged(number, f"{self._paths[number].name} {picture}")
                 else:
-                    yield Frame(self._first.unpack(picture), number, 1)
+                    yield Frame(self._first.unpack(picture, blank), number, 1)
 
     def _decode(self, path: Path) -> Any:
         """The picture, or what is wrong with it."""

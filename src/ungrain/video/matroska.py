@@ -14,10 +14,12 @@ from ungrain.video.ffmpeg import av
 from ungrain.video.info import VideoInfo
 
 _EBML, _SEGMENT, _TRACKS, _TRACK, _VOID, _CRC = 0x1A45DFA3, 0x18538067, 0x1654AE6B, 0xAE, 0xEC, 0xBF
-_CODEC_DELAY, _VIDEO, _COLOUR = 0x56AA, 0xE0, 0x55B0
+_NAME, _CODEC_DELAY, _VIDEO, _COLOUR = 0x536E, 0x56AA, 0xE0, 0x55B0
 _DISPLAY_WIDTH, _DISPLAY_HEIGHT, _DISPLAY_UNIT, _UNIT_IS_RATIO = 0x54B0, 0x54BA, 0x54B2, 3
 _MAX_CLL, _MAX_FALL, _MASTERING, _FIRST_CHROMATICITY = 0x55BC, 0x55BD, 0x55D0, 0x55D1  # then brightest and darkest
 _UNKNOWN_SIZE = (1 << 56) - 1
+
+ROOM = "~" * 40  # a display size takes 22 bytes at most, and the padding after it 9 at least
 
 _Elements = dict[int, bytes]
 
@@ -91,31 +93,18 @@ def promised_size(path: Path) -> int | None:
     return None
 
 
-def set_pixel_aspect(path: Path, width: int, height: int, aspect: Fraction) -> bool:
-    """Give the first track of a finished file a display size, in the room that FFmpeg's padding leaves."""
-    shape = aspect * width / height
-    rounded = {_DISPLAY_WIDTH: _uint(round(width * aspect) or 1), _DISPLAY_HEIGHT: _uint(height), _DISPLAY_UNIT: b""}
-    ratio = {
-        _DISPLAY_WIDTH: _uint(shape.numerator),
-        _DISPLAY_HEIGHT: _uint(shape.denominator),
-        _DISPLAY_UNIT: _uint(_UNIT_IS_RATIO),
-    }
+def set_pixel_aspect(path: Path, width: int, height: int, aspect: Fraction) -> None:
+    """Give the first track of a finished file a display size, in place of the ROOM that ends its title."""
+    shown: _Elements = {_DISPLAY_WIDTH: _uint(int(width * aspect)), _DISPLAY_HEIGHT: _uint(height), _DISPLAY_UNIT: b""}
+    if (width * aspect).denominator > 1:
+        terms = (*(aspect * width / height).as_integer_ratio(), _UNIT_IS_RATIO)
+        shown = dict(zip(shown, map(_uint, terms), strict=True))
     with path.open("r+b") as file:
         start, end, body = _find_tracks(file)
-        for changes in [rounded] if (width * aspect).denominator == 1 else [ratio, rounded]:
-            tracks = _edited(body, (_TRACK, _VIDEO), changes)
-            whole = _element(_TRACKS, tracks)
-            spare = end - start - len(whole)
-            if spare == 1:  # too little for an element of padding
-                whole = _element(_TRACKS, tracks, size_length=len(whole) - len(tracks) - 3)
-            elif spare > 1:
-                size_length = 1 if spare < 64 else 8
-                whole += _element(_VOID, bytes(spare - 1 - size_length), size_length=size_length)
-            if spare >= 0:
-                file.seek(start)
-                file.write(whole)
-                return True
-    return False
+        title = dict(_children(_children(body)[0][1]))[_NAME].removesuffix(ROOM.encode())
+        tracks = _element(_TRACKS, _edited(_edited(body, (_TRACK,), {_NAME: title}), (_TRACK, _VIDEO), shown))
+        file.seek(start)
+        file.write(tracks + _element(_VOID, bytes(end - start - len(tracks) - 9), size_length=8))
 
 
 @contextlib.contextmanager

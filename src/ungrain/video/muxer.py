@@ -12,7 +12,7 @@ from ungrain.video.companions import Companions
 from ungrain.video.encoder import Encoder, default_codec
 from ungrain.video.ffmpeg import av, failing_as, url
 from ungrain.video.info import Cut, Frame, Sink, VideoInfo, Warn, join_words
-from ungrain.video.matroska import set_pixel_aspect, with_hdr
+from ungrain.video.matroska import ROOM, set_pixel_aspect, with_hdr
 from ungrain.video.settings import Encoding
 from ungrain.video.tracks import Window, can_copy, codec_of
 
@@ -21,10 +21,6 @@ _COMMON_OPTIONS = {"max_interleave_delta": "1000000"}  # packets come in order, 
 _MP4_OPTIONS = {"movflags": "+faststart", "movie_timescale": "90000"}
 _MATROSKA_OPTIONS = {"avoid_negative_ts": "disabled"}  # or an audio encoder's delay would move the video
 _COPIED_FROM_TEMPLATE = ("extradata", "pix_fmt", "field_order", "reorder_depth", "bits_per_coded_sample")
-
-
-def _holds_fields(kind: str, codec: str) -> bool:
-    return kind in ("matroska", "mov") or codec in ("h264", "mpeg2video", "mpeg4")
 
 
 class Muxer:
@@ -44,7 +40,7 @@ class Muxer:
         warn: Warn,
         cut: Cut | None = None,
     ) -> None:
-        self._path, self._failure, self._info, self._warn, self._cut = path, f"cannot write {name}", info, warn, cut
+        self._path, self._failure, self._info, self._cut = path, f"cannot write {name}", info, cut
         self._is_mp4 = kind in ("mp4", "mov")
         self._window = Window()
         self._end: Fraction | None = None
@@ -60,11 +56,13 @@ class Muxer:
             self._video = self._add_video(template)
             if source:
                 self._companions = Companions(source, self._output, self._video, self._window, warn, cut=bool(cut))
+            if info.aspect and not self._is_mp4:
+                self._video.metadata["title"] = self._video.metadata.get("title", "") + ROOM
             self._output.start_encoding()
             on_failure.pop_all()
         lost = [*(self._companions.lost if self._companions else ()), *info.unkept]
         lost += ["the ICC profile"] * bool(info.icc_profile) + ["the EXIF data"] * bool(info.exif)
-        lost += ["the field order"] * (info.layout.interlaced and not _holds_fields(kind, codec_of(template)))
+        lost += ["the field order"] * (info.layout.interlaced and kind == "webm")
         if lost:
             warn(f"{name} does not keep {join_words(lost)}")
 
@@ -95,8 +93,8 @@ class Muxer:
                 self._companions.finish()
             self._output.close()
             layout, aspect = self._info.layout, self._info.aspect
-            if aspect and not self._is_mp4 and not set_pixel_aspect(self._path, layout.width, layout.height, aspect):
-                self._warn(f"the container does not keep the pixel aspect of {aspect}")
+            if aspect and not self._is_mp4:
+                set_pixel_aspect(self._path, layout.width, layout.height, aspect)
 
     def close(self) -> None:
         if self._companions:

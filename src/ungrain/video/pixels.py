@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -120,25 +121,34 @@ class Unpacker:
 
     def __init__(self, frame: Any) -> None:
         self._native = packing(frame.format.name)
-        self._packing = self._native or _nearest_planar(frame)
+        self._packing = self._native or _nearest_packing(frame)
         self._converter = av.video.reformatter.VideoReformatter()
         self.layout = replace(self._packing.layout, width=frame.width, height=frame.height)
 
-    def __call__(self, frame: Any) -> Planes:
+    def __call__(self, frame: Any, blank: Callable[[], Planes] | None = None) -> Planes:
+        """With `blank`, the copy that the filter's thread would have to make is made in this one."""
         if self._native is None:
             flags = av.video.reformatter.Interpolation
             exact = flags.POINT | flags.ACCURATE_RND | flags.BITEXACT | flags.FULL_CHR_H_INT
             frame = self._converter.reformat(frame, format=self._packing.name, interpolation=exact)
-        return self._packing.planes_of(frame, self.layout)
+        planes = self._packing.planes_of(frame, self.layout)
+        if blank is None:
+            return planes
+        copies = blank()
+        for copy, plane in zip(copies, planes, strict=True):
+            np.copyto(copy, plane)
+        return copies
 
 
-def _nearest_planar(frame: Any) -> Packing:
+def _nearest_packing(frame: Any) -> Packing:
     given = frame.format
     bits = max(component.bits for component in given.components)
     depth = "" if bits <= 8 and not (given.is_bayer and "16" in given.name) else "10le" if bits == 10 else "16le"
     if given.has_palette:
         palette = np.frombuffer(frame.planes[1], np.uint32)[np.unique(np.frombuffer(frame.planes[0], np.uint8))]
         name = "rgb24" if (palette >> 24 == 255).all() else "rgba"
+    elif given.is_rgb and not depth:
+        name = "rgb24"  # the planar route would leave white at 248
     elif given.is_rgb or given.name.startswith("xyz"):
         name = ("gbrap" if len(given.components) == 4 else "gbrp") + depth
     elif len(given.components) == 1:
