@@ -8,7 +8,7 @@ import typer
 
 from ungrain import __version__
 from ungrain.cli import COMMANDS
-from ungrain.cli.flags import OTHER, DeviceChoice, Frames, Overwrite, Quiet
+from ungrain.cli.flags import OTHER, DeviceChoice, Frames, Overwrite, Quiet, Storage
 from ungrain.filters.options import Options
 from ungrain.video.settings import Encoding, Reading
 
@@ -38,7 +38,8 @@ def command(
         ),
     ],
     target: Annotated[
-        str, typer.Argument(metavar="OUT", help=".mkv, .mp4, .mov, .webm, .y4m, .png, .tif, .jpg, .exr, or - for y4m.")
+        str,
+        typer.Argument(metavar="OUT", help=".mkv, .mp4, .mov, .webm, .y4m, .yuv, .png, .tif, .jpg, .exr, or - (y4m)."),
     ],
     *,
     options: Options,
@@ -47,6 +48,7 @@ def command(
     overwrite: Overwrite = False,
     reading: Reading,
     choice: DeviceChoice,
+    storage: Storage = "auto",
     quiet: Quiet = False,
     version: Annotated[
         bool,
@@ -74,7 +76,7 @@ def command(
     from ungrain.jobs.file import Job, run_job
 
     sys.setswitchinterval(0.0005)  # by default a thread may wait 5 ms for its turn, which is five frames on a GPU
-    job = Job(Path(source), Path(target), options, reading, encoding, span, overwrite)
+    job = Job(Path(source), Path(target), options, reading, encoding, span, overwrite, storage=storage)
     with Display(choice, quiet=quiet) as display:
         result = run_job(job, backend.result, display)
     display.close_with(result)

@@ -12,7 +12,7 @@ import typer
 
 from ungrain._errors import OptionError
 from ungrain.filters.options import ALGORITHMS, PRESETS, TUNE_MODES, Options
-from ungrain.video.settings import FIELD_CHOICES, Encoding, Reading
+from ungrain.video.settings import FIELD_CHOICES, RAW_EXAMPLE, STORAGE_CHOICES, Encoding, Reading
 
 PANELS = COMMON, FILTER, INPUT, OUTPUT, DEVICE, OTHER = "Most used", "Filter", "Input", "Output", "Device", "Other"
 
@@ -36,6 +36,9 @@ def flag(panel: str, metavar: str | None, text: str, *names: str, choices: tuple
 Overwrite = Annotated[bool, flag(COMMON, None, "Replace the output if it exists.", "--overwrite")]
 Quiet = Annotated[bool, flag(OTHER, None, "Print only warnings and errors.", "--quiet", "-q")]
 Frames = Annotated[str | None, flag(COMMON, "A:B", "Only these frames, counted from 0, with B excluded.")]
+Storage = Annotated[
+    str, flag(DEVICE, "MODE", "How y4m and raw files reach the device: {choices}.", choices=STORAGE_CHOICES)
+]
 
 
 @dataclass(frozen=True)
@@ -116,8 +119,11 @@ def _reading(
     keep_going: Annotated[
         bool, flag(INPUT, None, "Finish a damaged input with what decodes, and say what was lost.", "--keep-going")
     ] = False,
+    raw: Annotated[
+        str | None, flag(INPUT, "WxH:FORMAT:RATE", f"The input is raw planar frames, such as {RAW_EXAMPLE}.")
+    ] = None,
 ) -> Reading:
-    return Reading(fields=fields, keep_going=keep_going)
+    return Reading(fields=fields, keep_going=keep_going, raw=raw)
 
 
 def _encoding(

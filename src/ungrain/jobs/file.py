@@ -16,13 +16,14 @@ from ungrain.filters.options import Options
 from ungrain.jobs.checks import check_memory, check_space, expected_size, size_in_words
 from ungrain.jobs.device import start_backend
 from ungrain.jobs.output import Draft, check_targets
-from ungrain.jobs.pipeline import Pipeline, Tally
+from ungrain.jobs.pipeline import Tally
 from ungrain.jobs.span import Span
 from ungrain.video.handles import STANDARD_STREAM
 from ungrain.video.info import Cut, Sink, Source, VideoInfo
 from ungrain.video.numbering import Numbering
 from ungrain.video.opening import is_stream, open_sink, open_source, output_suffix, warn_of_bare_video
-from ungrain.video.settings import IMAGE_CODECS, Encoding, Reading
+from ungrain.video.raw import describe_raw
+from ungrain.video.settings import IMAGE_CODECS, STORAGE_CHOICES, Encoding, Reading
 
 if TYPE_CHECKING:
     from ungrain.filters.engine import Scene
@@ -42,6 +43,11 @@ class Job:
     encoding: Encoding = field(default_factory=Encoding)
     span: Span | None = None
     overwrite: bool = False
+    storage: str = "auto"
+
+    def __post_init__(self) -> None:
+        if self.storage not in STORAGE_CHOICES:
+            raise OptionError(f"storage must be one of {', '.join(STORAGE_CHOICES)}, not {self.storage!r}")
 
 
 @dataclass(frozen=True)
@@ -108,12 +114,15 @@ class _Run:
             sink = self._open_sink(source, info, suffix, total)
             until_started.callback(sink.close)
             from ungrain.filters.engine import Engine
+            from ungrain.jobs.storage import stored_pipeline
 
             backend = get_backend()
             engine = Engine(backend, layout, job.options, frames=total)
+            stored = stored_pipeline(source, engine, sink, start, stop, job.storage, self._listener.note)
+            pipeline = self._stack.enter_context(stored)
             self._listener.begin(backend, total)
             until_started.pop_all()
-        tally = Pipeline(source, engine, sink, start, stop).run(self._listener.advance)
+        tally = pipeline.run(self._listener.advance)
 
         if not tally.frames:
             raise self._nothing_to_write(source)
@@ -122,6 +131,8 @@ class _Run:
         self._warn_of_losses(source)
         if self._draft:
             self._draft.commit(source.files())
+        if suffix == ".yuv":
+            self._listener.note(f"to read {job.target}, use --raw {describe_raw(info)}")
         return Result(
             frames=tally.frames,
             seconds=time.perf_counter() - began,
@@ -163,10 +174,11 @@ class _Run:
         elif not is_stream(path):
             check_targets([path], source.files(), overwrite=job.overwrite)
             path = self._start_draft()
-            if total and (job.encoding.lossless or suffix == ".y4m"):
-                size = expected_size(info.layout, total, lossless=suffix != ".y4m")
+            is_packed = suffix in (".y4m", ".yuv")
+            if total and (job.encoding.lossless or is_packed):
+                size = expected_size(info.layout, total, lossless=not is_packed)
                 check_space(path.parent, name, size)
-                if suffix != ".y4m":
+                if not is_packed:
                     self._listener.note(f"{name} will take about {size_in_words(size)}")
         return open_sink(path, name, suffix, source, info, job.encoding, self._warn, job.span and Cut(total))
 
@@ -215,6 +227,8 @@ def denoise_file(
     device: str | None = None,
     fields: str = "auto",
     keep_going: bool = False,
+    raw: str | None = None,
+    storage: str = "auto",
     lossless: bool = False,
     codec: str | None = None,
     crf: float | None = None,
@@ -234,7 +248,7 @@ def denoise_file(
         Path(source),
         Path(target),
         Options(**options),
-        Reading(fields=fields, keep_going=keep_going),
+        Reading(fields=fields, keep_going=keep_going, raw=raw),
         Encoding(
             lossless=lossless,
             codec=codec,
@@ -243,5 +257,6 @@ def denoise_file(
         ),
         None if frames is None else Span.parse(frames),
         overwrite,
+        storage=storage,
     )
     return run_job(job, start_backend(accelerators, device).result, Listener())

@@ -6,7 +6,7 @@ import contextlib
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
@@ -75,7 +75,17 @@ class Pipeline:
     The engine runs in the calling thread. The first failure of any stage stops the others, and is raised by `run`.
     """
 
-    def __init__(self, source: Source, engine: Engine, sink: Sink, start: int = 0, stop: int | None = None) -> None:
+    def __init__(
+        self,
+        source: Source,
+        engine: Engine,
+        sink: Sink,
+        start: int = 0,
+        stop: int | None = None,
+        *,
+        run: Callable[..., Generator[Planes, None, None]] | None = None,  # in place of the engine's
+    ) -> None:
+        self._run = run or engine.run
         self._source, self._engine, self._sink = source, engine, sink
         self._start, self._stop = start, stop
         self._first = max(0, start - engine.reach)
@@ -152,7 +162,7 @@ class Pipeline:
 
     def _filter(self) -> None:
         arrivals = self._arrivals()
-        with contextlib.closing(self._engine.run(arrivals, self._first, self._start, self._stop)) as results:
+        with contextlib.closing(self._run(arrivals, self._first, self._start, self._stop)) as results:
             for planes in results:
                 began = time.perf_counter()
                 self._outgoing.put(Frame(planes, *self._times.popleft()))

@@ -39,7 +39,6 @@ def stored_pipeline(
     if storage == "auto" and not has_nvidia_fs():
         storage = "plain"  # through the host, cuFile does not repay the time that its driver takes to open
     backend, queued = engine.backend, queue_length(source.info.layout.nbytes)
-    frames = None if source.count is None else len(range(source.count)[max(0, start - engine.reach) :])
     with contextlib.ExitStack() as files:
 
         def open_file(path: Path, name: str, mode: str) -> DeviceFile:
@@ -54,10 +53,10 @@ def stored_pipeline(
 
         run = None
         if path := source.packed_in:
-            ring = _Ring(backend, source.info.layout.nbytes, queued, frames)
+            ring = _Ring(backend, source.info.layout.nbytes, queued)
             source = _DeviceSource(source, open_file(path, source.name, "r"), ring)
         if output := sink.packed_as:
-            ring = _Ring(backend, engine.output_layout.nbytes, queued, frames)
+            ring = _Ring(backend, engine.output_layout.nbytes, queued)
             sink = _DeviceSink(sink, output, open_file(output.path, output.name, "w"), ring.in_flight)
             run = _keeping_on_device(engine, ring)
         yield Pipeline(source, engine, sink, start, stop, run=run)
@@ -66,11 +65,10 @@ def stored_pipeline(
 class _Ring:
     """Buffers that are used in turn. There are enough that none comes round while a stage of the pipeline holds it."""
 
-    def __init__(self, backend: Backend, nbytes: int, queued: int, frames: int | None) -> None:
+    def __init__(self, backend: Backend, nbytes: int, queued: int) -> None:
         self.in_flight = max(2, min(_MOST_IN_FLIGHT, _BYTES_IN_FLIGHT // nbytes))
         count = self.in_flight + queued + 2  # and one in the hands of the thread at each end of the queue
-        count = count if frames is None else min(count, frames)
-        self._buffers = itertools.cycle([backend.buffer(nbytes, staging=True) for _ in range(count)])
+        self._buffers = itertools.cycle(backend.buffer(nbytes, staging=True) for _ in range(count))
 
     def take(self) -> Buffer:
         return next(self._buffers)

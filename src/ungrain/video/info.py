@@ -32,6 +32,15 @@ class Cut(NamedTuple):
     frames: int | None  # if known
 
 
+class PackedOutput(NamedTuple):
+    """A regular file that takes packed frames as they are: the header, then each frame after a marker."""
+
+    path: Path
+    name: str
+    header: bytes = b""
+    marker: bytes = b""
+
+
 @dataclass(frozen=True)
 class Mastering:
     """The display that HDR10 video was graded on."""
@@ -83,6 +92,7 @@ class Source(ABC):
     count: int | None = None  # the number of frames, where it is known exactly
     estimate: int | None = None  # the same, or the container's word for it
     container: Path | None = None  # the file that holds the other streams, the chapters and the titles
+    packed_in: Path | None = None  # a regular file in which `locate` finds each frame, packed
     limiter = "reading the input"  # its name in the closing line
     is_still = False
     first_number = 0  # what the first frame is called in a numbered sequence
@@ -100,6 +110,10 @@ class Source(ABC):
 
         `blank` gives packed planes that a reader may fill to save a copy. A pipe can only be read forwards.
         """
+
+    def locate(self, number: int) -> int:
+        """Where a frame begins in `packed_in`, for a caller who is about to read it."""
+        raise NotImplementedError
 
     def check(self, stop: int | None = None) -> None:  # noqa: B027
         """Raise now for damage that reading up to `stop` is already known to meet."""
@@ -136,6 +150,7 @@ class Sink(ABC):
     """An open output. Making one checks all that can be checked before the first frame."""
 
     limiter = "writing the output"  # its name in the closing line
+    packed_as: PackedOutput | None = None  # how a caller may write the frames itself, in place of `write`
 
     @abstractmethod
     def write(self, frame: Frame) -> None: ...

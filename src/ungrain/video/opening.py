@@ -9,7 +9,8 @@ from ungrain._errors import OptionError, UngrainError
 from ungrain.video.handles import STANDARD_STREAM, Handle, explained
 from ungrain.video.info import UNSPECIFIED, Cut, Sink, Source, VideoInfo, Warn, join_words
 from ungrain.video.numbering import Numbering
-from ungrain.video.settings import CONTAINERS, IMAGE_CODECS, OUTPUT_SUFFIXES, Encoding, Reading
+from ungrain.video.raw import RawSink, RawSource
+from ungrain.video.settings import CONTAINERS, IMAGE_CODECS, OUTPUT_SUFFIXES, RAW_EXAMPLE, Encoding, Reading
 from ungrain.video.y4m import Y4mSink, Y4mSource
 from ungrain.video.y4m_header import MAGIC
 
@@ -21,6 +22,8 @@ def open_source(path: Path, reading: Reading | None = None) -> Source:
     if path == STANDARD_STREAM and os.isatty(0):
         raise UngrainError("standard input is a terminal: pipe y4m into it, or name a file")
     with explained("read", name):
+        if reading.raw is not None:
+            return RawSource(path, name, reading)
         if not os.path.lexists(path) and (numbering := Numbering.of(path)):
             from ungrain.video.images import SequenceSource
 
@@ -36,6 +39,8 @@ def open_source(path: Path, reading: Reading | None = None) -> Source:
             handle.close()
             raise
         handle.close()
+    if path.suffix.lower() == ".yuv":
+        raise OptionError(f"{name} does not say what it holds: describe it, as in --raw {RAW_EXAMPLE}")
     if path == STANDARD_STREAM or not handle.is_regular:
         raise UngrainError(f"{name} is not y4m, the only format that can be piped: give other files by name")
     from ungrain.video.decoder import ContainerSource
@@ -44,14 +49,14 @@ def open_source(path: Path, reading: Reading | None = None) -> Source:
 
 
 def is_stream(path: Path) -> bool:
-    """Whether the output is a pipe or a device, which is written in place and always as y4m."""
+    """Whether the output is a pipe or a device, which is written in place, as y4m unless it is named .yuv."""
     return path == STANDARD_STREAM or (os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)))
 
 
 def output_suffix(target: Path, encoding: Encoding) -> str:
     """The extension that decides the output's format, once it is known to agree with the flags."""
     suffix = target.suffix.lower()
-    if is_stream(target):
+    if is_stream(target) and suffix != ".yuv":
         if suffix in OUTPUT_SUFFIXES and suffix != ".y4m":
             raise OptionError(f"{target} is a pipe or a device, which can take only y4m")
         suffix = ".y4m"
@@ -72,22 +77,26 @@ def open_sink(
         from ungrain.video.muxer import ContainerSink
 
         return ContainerSink(path, name, CONTAINERS[suffix], source.container, info, encoding, warn, cut)
+    if suffix == ".yuv":
+        warn_of_bare_video("raw", source, info, warn)
+        return RawSink(path, name, info)
     warn_of_bare_video("y4m", source, info, warn)
     return Y4mSink(path, name, info, warn)
 
 
 def warn_of_bare_video(holder: str, source: Source, info: VideoInfo, warn: Warn) -> None:
     """Name what is lost in an output that holds little but the pixels."""
-    is_y4m = holder == "y4m"
+    is_y4m, is_raw = holder == "y4m", holder == "raw"
     tagged = {info.primaries, info.transfer, info.matrix} != {UNSPECIFIED}
     losses = {
         "the variable frame rate": info.variable_rate,
-        "the colour tags": is_y4m and tagged,
+        "the colour tags": (is_y4m or is_raw) and tagged and source.reading.raw is None,
         "the HDR10 metadata": info.mastering or info.light_levels,
-        "the rotation": info.display_matrix and holder in ("y4m", "exr"),
-        "the ICC profile": info.icc_profile and holder in ("y4m", "exr"),
+        "the rotation": info.display_matrix and holder in ("y4m", "raw", "exr"),
+        "the ICC profile": info.icc_profile and holder in ("y4m", "raw", "exr"),
         "the EXIF data": info.exif and holder not in ("png", "mjpeg"),
         "the field order": not is_y4m and info.layout.interlaced,
+        "the pixel aspect": is_raw and info.aspect not in (None, 1),
     }
     lost = [*source.companions(), *(what for what, present in losses.items() if present), *info.unkept]
     if lost:

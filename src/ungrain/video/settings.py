@@ -12,13 +12,16 @@ from ungrain._errors import OptionError
 FIELD_CHOICES = ("auto", "progressive", "tff", "bff")
 CONTAINERS = {".mkv": "matroska", ".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".webm": "webm"}
 IMAGE_CODECS = {".png": "png", ".tif": "tiff", ".tiff": "tiff", ".jpg": "mjpeg", ".jpeg": "mjpeg", ".exr": "exr"}
-OUTPUT_SUFFIXES = (*CONTAINERS, ".y4m", *IMAGE_CODECS)
+OUTPUT_SUFFIXES = (*CONTAINERS, ".y4m", ".yuv", *IMAGE_CODECS)
+STORAGE_CHOICES = ("auto", "cufile", "plain")
+RAW_EXAMPLE = "1920x1080:yuv420p10le:24"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
     fields: str = "auto"
     keep_going: bool = False
+    raw: str | None = None  # describes an input that has no header
 
     def __post_init__(self) -> None:
         if self.fields not in FIELD_CHOICES:

@@ -16,7 +16,7 @@ from ungrain._errors import UngrainError
 from ungrain.filters.layout import Planes
 from ungrain.video.convert import Conversion, nearest_layout
 from ungrain.video.handles import STANDARD_STREAM, Handle, explained
-from ungrain.video.info import Frame, Sink, Source, VideoInfo, Warn
+from ungrain.video.info import Frame, PackedOutput, Sink, Source, VideoInfo, Warn
 from ungrain.video.settings import Reading
 from ungrain.video.y4m_header import LONGEST_HEADER, MAGIC, WRITABLE, format_header, parse_header
 
@@ -47,10 +47,19 @@ class Y4mSource(Source):
         if handle.is_regular:
             self._offsets = self._find_frames(handle.position(), handle.size())
             self.count = self.estimate = len(self._offsets)
+            self.packed_in = None if path == STANDARD_STREAM else path
 
     def offset_of(self, number: int) -> int:
         """Where the samples of a frame begin in a regular file. They lie there packed, `layout.nbytes` long."""
         return self._offsets[number]
+
+    def locate(self, number: int) -> int:
+        offset, marker = self._offsets[number], bytearray(MARKER)
+        if isinstance(self._offsets, range):
+            self._handle.read_at([memoryview(marker)], offset - len(MARKER))
+        if marker != MARKER:
+            self._damaged(number, "its FRAME line is missing")
+        return offset
 
     def check(self, stop: int | None = None) -> None:
         if self.count is not None and (stop is None or stop > self.count):
@@ -174,6 +183,8 @@ class Y4mSink(Sink):
         self._header = format_header(self._conversion.info)
         with explained("write", name):
             self._handle = Handle(path, "w")
+        if self._handle.is_regular and path != STANDARD_STREAM and self._conversion.info.layout == info.layout:
+            self.packed_as = PackedOutput(path, name, self._header, MARKER)
 
     def write(self, frame: Frame) -> None:
         with explained("write", self._name):
