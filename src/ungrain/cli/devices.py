@@ -16,9 +16,18 @@ def command(
 ) -> None:
     """Test every device, and list those that work with the names that -A and -d take."""
     from ungrain.runtime import list_devices
+    from ungrain.runtime.storage import why_unavailable
 
-    survey = list_devices(refresh=True)
-    print(json.dumps(_as_data(survey), indent=2) if as_json else "\n".join(map(printable, _as_lines(survey))))
+    survey, reason = list_devices(refresh=True), why_unavailable()
+    batches = why_unavailable("batch_and_stream") is None
+    if as_json:
+        cufile = {"available": reason is None, "batch_and_stream": batches, "reason": reason}
+        print(json.dumps(_as_data(survey) | {"cufile": cufile}, indent=2))
+    else:
+        state = (
+            f"unavailable: {reason}" if reason else f"available, {'with' if batches else 'without'} batches and streams"
+        )
+        print("\n".join(map(printable, [*_as_lines(survey), "", f"cuFile is {state}"])))
 
 
 def _as_data(survey: "Survey") -> dict[str, object]:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ungrain._errors import UngrainError
 from ungrain.runtime._backend import Event
-from ungrain.runtime._webgpu import Gpu, Handle, ffi, lib
+from ungrain.runtime._webgpu import Gpu, Handle, callback, checked, ffi, lib
 
 LARGEST_TRANSFER = 32 << 20  # longer ones go in pieces
 ARGUMENT_BYTES = 256  # for each dispatch; no device needs offsets coarser than this
@@ -27,10 +27,13 @@ _tickets = count(1)
 
 
 def _on_mapped(status: int, message: object, ticket: Handle, unused: object) -> None:
-    _mapping.pop(int(ffi.cast("uintptr_t", ticket))).mapped = status == lib.WGPUMapAsyncStatus_Success
+    number = int(ffi.cast("uintptr_t", ticket))
+    if transfer := _mapping.get(number):  # this may run twice
+        transfer.mapped = status == lib.WGPUMapAsyncStatus_Success
+        del _mapping[number]
 
 
-_ON_MAPPED = ffi.callback("WGPUBufferMapCallback", _on_mapped)
+_ON_MAPPED = callback("WGPUBufferMapCallback", _on_mapped)
 
 
 class _Transfer:
@@ -167,6 +170,7 @@ class Batches:
             self._writable[transfer.size].append(transfer)
         if len(self._submissions) > _SUBMISSIONS_AHEAD:
             self._gpu.poll(self._submissions.popleft())
+        checked()
 
     def finish(self) -> Callable[[], None]:
         """Submit, and return a function that waits for everything so far. It needs no lock."""

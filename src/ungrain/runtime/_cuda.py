@@ -85,14 +85,24 @@ def load_driver() -> CudaDriver:
     return CudaDriver(library)
 
 
+def _prefer_nvrtc_12() -> None:
+    """cuda-bindings takes an NVRTC that is already loaded, and otherwise the newest that it finds."""
+    folders = [Path(each, "nvidia", "cuda_nvrtc") for each in sys.path if Path(each).is_absolute()]
+    if sys.platform == "win32":
+        load_first(str(path) for each in folders for path in each.glob("bin/nvrtc-builtins64_12*.dll"))
+    name = "bin/nvrtc64_120_0.dll" if sys.platform == "win32" else "lib/libnvrtc.so.12"
+    load_first([*(str(each / name) for each in folders), Path(name).name])
+
+
 class Nvrtc:
     """Compiles for one architecture, such as 90. It needs no GPU, and lets other threads run."""
 
     def __init__(self, architecture: int, driver_major: int = 13) -> None:
-        extra = "cuda12" if driver_major == 12 or architecture < 75 else "cuda"
-        cure = f"pip install 'ungrain[{extra}]'"
+        cure = "pip install 'ungrain[cuda]'"
         if driver_major < _OLDEST_DRIVER:
             raise Absent(f"the NVIDIA driver serves only CUDA {driver_major}; update it to 525 or later")
+        if driver_major == 12 or architecture < 75:
+            _prefer_nvrtc_12()
         try:
             from cuda.bindings import nvrtc
 
@@ -107,6 +117,8 @@ class Nvrtc:
         self._nvrtc = nvrtc
         self._exact = architecture in known  # if not, the card is newer than NVRTC and the driver finishes the job
         self._options = [f"--gpu-architecture={'sm' if self._exact else 'compute'}_{max(known)}", *_OPTIONS]
+        if (major, minor) >= (12, 9):
+            self._options.append("--no-cache")  # we keep our own, and this one would start the driver
         self.description = f"NVRTC {major}.{minor} {' '.join(self._options)}"
 
     def build(self, source: str) -> bytes:

@@ -13,6 +13,7 @@ from ungrain.runtime._devices import Absent, Capabilities, DeviceInfo, numbered
 from ungrain.runtime._selectors import Accelerator, Device
 
 OUT_OF_MEMORY, NO_DEVICE = 2, 100  # the same in both
+_IN_USE = 46  # CUDA's answer when another process has the device to itself
 
 
 class Call(NamedTuple):
@@ -71,6 +72,7 @@ class DriverError(UngrainError):
     def __init__(self, message: str, code: int = 0) -> None:
         super().__init__(message)
         self.code = code
+        self.is_busy = code in (OUT_OF_MEMORY, _IN_USE)
 
 
 def load_first(names: Iterable[str]) -> ctypes.CDLL | None:

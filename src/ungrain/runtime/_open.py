@@ -15,7 +15,7 @@ from ungrain.runtime._devices import Absent, Capabilities, DeviceInfo, choose
 from ungrain.runtime._probe import Verdict
 from ungrain.runtime._selectors import Accelerator, Accelerators, Device, named_accelerators, named_device, platform_has
 from ungrain.runtime._trial import find_devices, open_and_test, reason_for
-from ungrain.runtime._verdicts import verdict_on
+from ungrain.runtime._verdicts import in_doubt, verdict_on
 
 _open: dict[tuple[Accelerator, Device], Backend] = {}  # by its own selector, and by `default` if that found it
 _lock = threading.RLock()
@@ -84,7 +84,7 @@ def _verdict(accelerator: Accelerator, device: Device, refresh: bool) -> Verdict
             choose(devices := find_devices(accelerator), device)
         )  # no driver, so nothing to be kept apart from
     except Exception as error:
-        return Verdict(reason=reason_for(error), faulty=not isinstance(error, Absent))
+        return Verdict(reason=reason_for(error))
     return Verdict(tuple(devices))
 
 
@@ -116,19 +116,20 @@ def _first_working(candidates: list[Accelerator], device: Device) -> tuple[Backe
         if backend := _open.get((accelerator, device)):
             return backend, reasons
         verdict = _verdict(accelerator, device, refresh)
+        if verdict.reason:
+            reasons[accelerator] = verdict.reason
+            if verdict.remembered:
+                attempts.append((accelerator, True))
+            continue
         try:
-            backend = None if verdict.reason else _backend_for(choose(verdict.devices, device))
+            with in_doubt(accelerator, device):
+                _open[accelerator, device] = _backend_for(choose(verdict.devices, device))
         except Exception as error:
             if verdict.remembered:  # the machine has changed in a way that we do not watch
                 attempts.insert(attempts.index((accelerator, refresh)) + 1, (accelerator, True))
             reasons[accelerator] = reason_for(error)
             continue
-        if backend:
-            _open[accelerator, device] = backend
-            return backend, {each: reasons[each] for each in candidates[: candidates.index(accelerator)]}
-        reasons[accelerator] = str(verdict.reason)
-        if verdict.remembered:
-            attempts.append((accelerator, True))
+        return _open[accelerator, device], {each: reasons[each] for each in candidates[: candidates.index(accelerator)]}
     return None, reasons
 
 

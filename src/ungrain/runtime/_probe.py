@@ -16,7 +16,10 @@ from typing import IO, Any
 from ungrain._errors import OptionError
 from ungrain.runtime._devices import Absent, Capabilities, DeviceInfo, choose
 from ungrain.runtime._selectors import Accelerator, Device
-from ungrain.runtime._trial import find_devices, open_and_test, reason_for
+from ungrain.runtime._trial import find_devices, is_busy, open_and_test, reason_for
+
+LONGEST_LIFETIME = 24 * 3600
+_LIFETIME_OF_A_FAULT = 300  # it may pass by itself, but a batch of jobs should not each wait for a hung driver
 
 _TIMEOUT = 30.0  # seconds; a server with eight idle GPUs needs about ten to start CUDA
 _CHILD = "import sys; sys.path[:] = sys.argv[3:]; from ungrain.runtime._probe import answer; answer(*sys.argv[1:3])"
@@ -26,19 +29,19 @@ _CHILD = "import sys; sys.path[:] = sys.argv[3:]; from ungrain.runtime._probe im
 class Verdict:
     devices: tuple[DeviceInfo, ...] = ()  # all that the accelerator offers
     reason: str | None = None  # why the one asked for does not work
-    faulty: bool = False  # as opposed to absent; a fault may pass by itself
+    lifetime: float = LONGEST_LIFETIME  # seconds for which it holds, if the machine stays the same
     remembered: bool = False
 
     def to_json(self) -> str:
         devices = [asdict(info) | {"selector": str(info.selector)} for info in self.devices]
-        return json.dumps({"devices": devices, "reason": self.reason, "faulty": self.faulty})
+        return json.dumps({"devices": devices, "reason": self.reason, "lifetime": self.lifetime})
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Verdict:
         """Raises ValueError if the text is damaged."""
         try:
             fields = json.loads(text)
-            return cls(tuple(map(_device_info, fields["devices"])), fields["reason"], fields["faulty"])
+            return cls(tuple(map(_device_info, fields["devices"])), fields["reason"], float(fields["lifetime"]))
         except (KeyError, TypeError) as error:
             raise ValueError("not a verdict") from error
 
@@ -56,7 +59,8 @@ def try_here(accelerator: Accelerator, device: Device) -> Verdict:
         devices = tuple(find_devices(accelerator))
         open_and_test(choose(devices, device))
     except Exception as error:
-        return Verdict(devices, reason_for(error), faulty=not isinstance(error, Absent))
+        lifetime = LONGEST_LIFETIME if isinstance(error, Absent) else 0 if is_busy(error) else _LIFETIME_OF_A_FAULT
+        return Verdict(devices, reason_for(error), lifetime)
     return Verdict(devices)
 
 
@@ -91,7 +95,7 @@ def probe(accelerator: Accelerator, device: Device) -> Verdict:
             status = child.wait(seconds)
         except subprocess.TimeoutExpired:
             cure = "restart the machine, or raise UNGRAIN_PROBE_TIMEOUT if it is only slow"
-            return Verdict(reason=f"its driver gave no answer in {seconds:g} s; {cure}", faulty=True)
+            return Verdict((), f"its driver gave no answer in {seconds:g} s; {cure}", _LIFETIME_OF_A_FAULT)
         finally:
             child.kill()
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -101,7 +105,9 @@ def probe(accelerator: Accelerator, device: Device) -> Verdict:
         output.seek(0)
         with contextlib.suppress(ValueError):
             return Verdict.from_json(output.read().rpartition(b"\n")[2])  # start-up hooks may have printed first
-        return Verdict(reason=f"its driver crashed ({_describe_end(status, chatter)}); update the driver", faulty=True)
+        return Verdict(
+            (), f"its driver crashed ({_describe_end(status, chatter)}); update the driver", _LIFETIME_OF_A_FAULT
+        )
 
 
 def _describe_end(status: int, chatter: IO[bytes]) -> str:

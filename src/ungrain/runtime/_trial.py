@@ -10,8 +10,9 @@ import numpy as np
 from ungrain import lanes
 from ungrain._errors import UngrainError
 from ungrain.lanes import Memory
-from ungrain.runtime._backend import Backend
+from ungrain.runtime._backend import Backend, DeviceMemoryError
 from ungrain.runtime._devices import Absent, DeviceInfo
+from ungrain.runtime._driver import DriverError
 from ungrain.runtime._selectors import Accelerator
 
 _MODULES = {Accelerator.CUDA: "_cuda", Accelerator.ROCM: "_rocm", Accelerator.CPU: "_cpu"}
@@ -50,7 +51,14 @@ def open_and_test(info: DeviceInfo) -> Backend:
     return backend
 
 
+def is_busy(error: Exception) -> bool:
+    """Whether the device may be sound, and only full or taken."""
+    return isinstance(error, DeviceMemoryError) or (isinstance(error, DriverError) and error.is_busy)
+
+
 def reason_for(error: Exception) -> str:
+    if is_busy(error):
+        return f"{error}; close other programs that use the device"
     if isinstance(error, UngrainError):
         return str(error)
     return " ".join(f"it failed with {type(error).__name__}: {error}; update the driver".split())

@@ -9,17 +9,16 @@ import os
 import platform
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from ungrain import __version__
 from ungrain.runtime._cache import cache_folder, write_atomically
-from ungrain.runtime._probe import Verdict, probe
+from ungrain.runtime._probe import LONGEST_LIFETIME, Verdict, probe
 from ungrain.runtime._selectors import Accelerator, Device
 
 _FORMAT = "probes-1"
-_LIFETIME = 24 * 3600  # seconds
-_LIFETIME_OF_A_FAULT = 300  # spares a batch of jobs a wait each for a hung driver
 
 _VARIABLES = (
     *("CUDA_", "NVIDIA_", "__NV_", "__GL", "HIP_", "HSA_", "ROCR_", "ROCM_", "GPU_"),
@@ -34,6 +33,7 @@ _INSTALLED = (
     "/opt/rocm",
     os.path.expandvars(r"%SystemRoot%\System32\DriverStore\FileRepository"),
 )
+_SEARCH_PATHS = ("LD_LIBRARY_PATH", "ROCM_PATH", "HIP_PATH", "VK_DRIVER_FILES", "VK_ICD_FILENAMES")
 _STATE = ("/proc/sys/kernel/random/boot_id", "/proc/driver/nvidia/version")
 
 _in_memory: dict[str, tuple[float, Verdict]] = {}
@@ -45,7 +45,9 @@ def _machine() -> list[object]:
     facts += sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
     devices = sorted(path for pattern in _DEVICE_FILES for path in glob.glob(pattern))
     facts += [(path, os.access(path, os.R_OK | os.W_OK)) for path in devices]
-    for path in (*_INSTALLED, *sorted({folder for folder in sys.path if str(folder).endswith("-packages")})):
+    packages = sorted({str(folder) for folder in sys.path if str(folder).endswith("-packages")})
+    searched = [path for name in _SEARCH_PATHS for path in os.environ.get(name, "").split(os.pathsep)]
+    for path in (*_INSTALLED, *packages, *searched):
         with contextlib.suppress(OSError):
             facts.append((path, os.stat(path).st_mtime_ns))
     for path in _STATE:
@@ -64,7 +66,7 @@ def _recall(key: str) -> Verdict | None:
         with contextlib.suppress(OSError, ValueError):
             path = folder / _FORMAT / key
             entry = path.stat().st_mtime, Verdict.from_json(path.read_bytes())
-    if entry and -60 < time.time() - entry[0] < (_LIFETIME_OF_A_FAULT if entry[1].faulty else _LIFETIME):
+    if entry and abs(time.time() - entry[0]) < entry[1].lifetime:
         return replace(entry[1], remembered=True)
     return None
 
@@ -75,7 +77,7 @@ def _remember(key: str, verdict: Verdict) -> None:
         with contextlib.suppress(OSError):  # a cache that cannot be written costs only time
             write_atomically(folder / _FORMAT / key, verdict.to_json().encode())
             for path in (folder / _FORMAT).iterdir():
-                if time.time() - path.stat().st_mtime > _LIFETIME:
+                if time.time() - path.stat().st_mtime > LONGEST_LIFETIME:
                     path.unlink()
 
 
@@ -86,3 +88,19 @@ def verdict_on(accelerator: Accelerator, device: Device, *, refresh: bool = Fals
     verdict = probe(accelerator, device)
     _remember(key, verdict)
     return verdict
+
+
+@contextlib.contextmanager
+def in_doubt(accelerator: Accelerator, device: Device) -> Iterator[None]:
+    """Set the stored verdict aside meanwhile. If the driver now kills this process, the next one probes again."""
+    with contextlib.ExitStack() as undo:
+        if folder := cache_folder():
+            path = folder / _FORMAT / _key(accelerator, device)
+            undo.callback(_rename, path.with_suffix(".aside"), path)
+            _rename(path, path.with_suffix(".aside"))
+        yield
+
+
+def _rename(old: Path, new: Path) -> None:
+    with contextlib.suppress(OSError):
+        old.replace(new)

@@ -9,16 +9,18 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
+from types import TracebackType
 from typing import Any, NamedTuple, TypeAlias
 
 from wgpu.backends.wgpu_native import ffi, lib, lib_version_info
 
 from ungrain._errors import UngrainError
+from ungrain.runtime._backend import DeviceMemoryError
 from ungrain.runtime._selectors import Accelerator
 
-__all__ = ["VERSION", "Adapter", "Gpu", "Handle", "OutOfMemory", "adapters", "ffi", "lib"]
+__all__ = ["VERSION", "Adapter", "Gpu", "Handle", "adapters", "callback", "checked", "ffi", "lib"]
 
 Handle: TypeAlias = Any
 
@@ -33,14 +35,10 @@ _KINDS = {
 _WHOLE_TEXT = 2 ** (8 * ffi.sizeof("size_t")) - 1
 
 
-class OutOfMemory(UngrainError):
-    pass
-
-
 class _Errors(threading.local):
     """wgpu reports an error by a callback, on the thread whose call failed."""
 
-    first: UngrainError | None = None
+    first: BaseException | None = None
 
 
 _errors = _Errors()
@@ -54,7 +52,7 @@ def _text(view: Any) -> str:
 
 
 def _note_error(device: Handle, kind: int, message: Any, *unused: object) -> None:
-    failure = OutOfMemory if kind == lib.WGPUErrorType_OutOfMemory else UngrainError
+    failure = DeviceMemoryError if kind == lib.WGPUErrorType_OutOfMemory else UngrainError
     _errors.first = _errors.first or failure(f"wgpu failed: {_text(message)[:600]}")
 
 
@@ -62,11 +60,25 @@ def _note_loss(device: Handle, reason: int, message: Any, *unused: object) -> No
     _errors.first = UngrainError(f"the GPU was lost: {_text(message)[:600]}")
 
 
-_ON_ERROR = ffi.callback("WGPUUncapturedErrorCallback", _note_error)
-_ON_LOSS = ffi.callback("WGPUDeviceLostCallback", _note_loss)
+def callback(signature: str, function: Callable[..., None]) -> Handle:
+    """Ctrl-C during a wait is raised in the first callback after it. That is then run again, and `checked` raises."""
+
+    def entry(*arguments: object) -> None:
+        function(*arguments)
+
+    def recover(kind: type, error: BaseException, traceback: TracebackType) -> None:
+        function(*traceback.tb_frame.f_locals["arguments"])
+        _errors.first = error
+
+    return ffi.callback(signature, entry, onerror=recover)
 
 
-def _checked(handle: Handle) -> Handle:
+_ON_ERROR = callback("WGPUUncapturedErrorCallback", _note_error)
+_ON_LOSS = callback("WGPUDeviceLostCallback", _note_loss)
+
+
+def checked(handle: Handle = None) -> Handle:
+    """Raise what went wrong in this thread's calls since it last asked, or else return the argument."""
     error, _errors.first = _errors.first, None
     if error:
         raise error
@@ -140,21 +152,21 @@ class Gpu:
         def answer(status: int, device: Handle, message: Any, *unused: object) -> None:
             answers.append((device, _text(message)))
 
-        callback = ffi.callback("WGPURequestDeviceCallback", answer)
-        info = {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": callback}
+        on_answer = callback("WGPURequestDeviceCallback", answer)
+        info = {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": on_answer}
         with _without_chatter():
             lib.wgpuAdapterRequestDevice(
                 adapter.handle, descriptor, ffi.new("WGPURequestDeviceCallbackInfo *", info)[0]
             )
             lib.wgpuInstanceProcessEvents(adapter.instance)
-        self.device, message = answers[0]
+        self.device, message = checked(answers[0])
         if not self.device:
             raise UngrainError(f"{adapter.name} cannot be opened: {message}")
         self.queue = lib.wgpuDeviceGetQueue(self.device)
 
     def buffer(self, size: int, usage: int, *, mapped: bool = False) -> Handle:
         descriptor = ffi.new("WGPUBufferDescriptor *", {"size": size, "usage": usage, "mappedAtCreation": mapped})
-        return _checked(lib.wgpuDeviceCreateBuffer(self.device, descriptor))
+        return checked(lib.wgpuDeviceCreateBuffer(self.device, descriptor))
 
     def layout(self, written: Sequence[bool]) -> Handle:
         """A uniform at a dynamic offset, then a storage buffer for each flag."""
@@ -169,7 +181,7 @@ class Gpu:
             ],
         )
         descriptor = ffi.new("WGPUBindGroupLayoutDescriptor *", {"entryCount": len(entries), "entries": entries})
-        return _checked(lib.wgpuDeviceCreateBindGroupLayout(self.device, descriptor))
+        return checked(lib.wgpuDeviceCreateBindGroupLayout(self.device, descriptor))
 
     def pipeline(self, source: str, layout: Handle) -> Handle:
         code, entry = ffi.new("char[]", source.encode()), ffi.new("char[]", b"main")
@@ -178,32 +190,32 @@ class Gpu:
         with contextlib.ExitStack() as parts:
             descriptor = ffi.new("WGPUShaderModuleDescriptor *", [ffi.addressof(wgsl.chain)])
             module = lib.wgpuDeviceCreateShaderModuleTrusted(self.device, descriptor, lib.WGPUShaderRuntimeChecks_None)
-            parts.callback(lib.wgpuShaderModuleRelease, _checked(module))
+            parts.callback(lib.wgpuShaderModuleRelease, checked(module))
             descriptor = ffi.new(
                 "WGPUPipelineLayoutDescriptor *", {"bindGroupLayoutCount": 1, "bindGroupLayouts": layouts}
             )
             whole = lib.wgpuDeviceCreatePipelineLayout(self.device, descriptor)
-            parts.callback(lib.wgpuPipelineLayoutRelease, _checked(whole))
+            parts.callback(lib.wgpuPipelineLayoutRelease, checked(whole))
             stage = {"module": module, "entryPoint": [entry, len(entry) - 1]}
             descriptor = ffi.new("WGPUComputePipelineDescriptor *", {"layout": whole, "compute": stage})
-            return _checked(lib.wgpuDeviceCreateComputePipeline(self.device, descriptor))
+            return checked(lib.wgpuDeviceCreateComputePipeline(self.device, descriptor))
 
     def bind_group(self, layout: Handle, ranges: Sequence[tuple[Handle, int, int]]) -> Handle:
         entries = ffi.new("WGPUBindGroupEntry[]", [(ffi.NULL, at, *each) for at, each in enumerate(ranges)])
         descriptor = ffi.new(
             "WGPUBindGroupDescriptor *", {"layout": layout, "entryCount": len(ranges), "entries": entries}
         )
-        return _checked(lib.wgpuDeviceCreateBindGroup(self.device, descriptor))
+        return checked(lib.wgpuDeviceCreateBindGroup(self.device, descriptor))
 
     def timestamps(self, count: int) -> Handle:
         descriptor = ffi.new("WGPUQuerySetDescriptor *", {"type": lib.WGPUQueryType_Timestamp, "count": count})
-        return _checked(lib.wgpuDeviceCreateQuerySet(self.device, descriptor))
+        return checked(lib.wgpuDeviceCreateQuerySet(self.device, descriptor))
 
     def submit(self, encoder: Handle) -> int:
         """Finish and release the encoder. Returns the submission's number."""
         commands = lib.wgpuCommandEncoderFinish(encoder, ffi.NULL)
         try:  # submitting invalid commands would abort the process
-            return int(lib.wgpuQueueSubmitForIndex(self.queue, 1, [_checked(commands)]))
+            return int(lib.wgpuQueueSubmitForIndex(self.queue, 1, [checked(commands)]))
         finally:
             lib.wgpuCommandBufferRelease(commands)
             lib.wgpuCommandEncoderRelease(encoder)
@@ -211,4 +223,4 @@ class Gpu:
     def poll(self, submission: int | None = None) -> None:
         """Deliver the mappings that are ready, after waiting for a submission if one is given."""
         index = ffi.NULL if submission is None else ffi.new("WGPUSubmissionIndex *", submission)
-        _checked(lib.wgpuDevicePoll(self.device, submission is not None, index))
+        checked(lib.wgpuDevicePoll(self.device, submission is not None, index))

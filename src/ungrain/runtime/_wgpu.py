@@ -23,11 +23,11 @@ from ungrain.lanes import Int, Memory, Trace
 from ungrain.lanes._ir import Kind
 from ungrain.lanes._wgsl import print_wgsl
 from ungrain.runtime import _vulkan
-from ungrain.runtime._backend import SLACK, Argument, Backend, Buffer, Event, Finished, Program
+from ungrain.runtime._backend import SLACK, Argument, Backend, Buffer, DeviceMemoryError, Event, Finished, Program
 from ungrain.runtime._batches import ARGUMENT_BYTES, LARGEST_TRANSFER, Batches
 from ungrain.runtime._devices import Capabilities, DeviceInfo, numbered
 from ungrain.runtime._selectors import Accelerator
-from ungrain.runtime._webgpu import VERSION, Adapter, Gpu, Handle, OutOfMemory, adapters, lib
+from ungrain.runtime._webgpu import VERSION, Adapter, Gpu, Handle, adapters, lib
 
 _FIELDS = {None: "II", Kind.INT: "i", Kind.FLOAT: "f"}
 _STORAGE = lib.WGPUBufferUsage_Storage | lib.WGPUBufferUsage_CopySrc | lib.WGPUBufferUsage_CopyDst
@@ -189,11 +189,11 @@ class WgpuBackend(Backend):
         size = -(-nbytes // 4) * 4
         try:
             handle = self._gpu.buffer(size, _STORAGE)
-        except OutOfMemory:
+        except DeviceMemoryError:
             self.synchronize()  # freed buffers go only once the work on them is done
             try:
                 handle = self._gpu.buffer(size, _STORAGE)
-            except OutOfMemory:
+            except DeviceMemoryError:
                 raise self._out_of_memory(nbytes) from None
         allocation = _Allocation(handle, size)
         weakref.finalize(allocation, self._free, allocation.serial, handle).atexit = False

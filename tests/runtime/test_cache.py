@@ -1,0 +1,31 @@
+import pytest
+
+from tests.runtime import kernels
+from ungrain import UngrainWarning
+from ungrain.runtime._cache import cache_folder, compiled
+from ungrain.runtime._cpu import CpuBackend
+
+
+def test_code_is_built_once_for_each_source_and_device_and_again_if_damaged(monkeypatch, tmp_path):
+    monkeypatch.setenv("UNGRAIN_CACHE", str(tmp_path))
+    assert compiled("a", "one", lambda: b"1") == compiled("a", "one", lambda: b"2") == b"1"
+    assert (compiled("b", "one", lambda: b"3"), compiled("a", "two", lambda: b"4")) == (b"3", b"4")
+    for path in tmp_path.glob("*/*"):
+        path.write_bytes(path.read_bytes() + b"!")
+    assert compiled("a", "one", lambda: b"5") == b"5"
+
+
+def test_the_cache_can_be_turned_off(monkeypatch):
+    monkeypatch.setenv("UNGRAIN_CACHE", "off")
+    assert cache_folder() is None
+    assert [compiled("a", "one", lambda code=code: code) for code in (b"1", b"2")] == [b"1", b"2"]
+
+
+def test_the_debug_switch_writes_each_kernels_source(monkeypatch, tmp_path):
+    monkeypatch.setenv("UNGRAIN_DUMP", str(tmp_path / "new"))
+    program = CpuBackend(1).compile(kernels.double)
+    (path,) = tmp_path.glob("new/double.cpu.*")
+    assert path.read_text() == program.source
+    monkeypatch.setenv("UNGRAIN_DUMP", str(path))
+    with pytest.warns(UngrainWarning, match="UNGRAIN_DUMP"):
+        CpuBackend(1).compile(kernels.double)

@@ -1,0 +1,127 @@
+"""What only the wgpu backend does: limits, hints, and giving memory back."""
+
+import _thread
+import gc
+import operator
+import subprocess
+import sys
+from functools import partial
+
+import numpy as np
+import pytest
+
+from tests.runtime import kernels, stand_in
+from ungrain import UngrainError
+from ungrain.runtime import DeviceMemoryError, list_devices, open_backend
+
+
+@pytest.fixture(scope="module")
+def info():
+    found = [each for each in list_devices().devices if each.accelerator in ("vulkan", "metal", "dx12")]
+    return found[0] if found else pytest.skip("needs a device that wgpu can open")
+
+
+@pytest.fixture
+def gpu(info):
+    return open_backend(info.accelerator, info.selector)
+
+
+def opened(info, limits=None, **capabilities):
+    from ungrain.runtime._wgpu import WgpuBackend
+
+    return WgpuBackend(stand_in.with_capabilities(info, **capabilities), limits)
+
+
+def test_the_hints_decide_how_kernels_are_printed(info):
+    trace = kernels.compare_blocks.trace(shape=(8, 8))
+    plain = opened(info, subgroup_shuffles=False, packed_dot_product=False)
+    assert [word in plain.compile(trace).source for word in ("subgroup", "dot4", "var<workgroup>")] == [0, 0, 1]
+    assert plain.group_sizes == (1,)
+    assert "dot4U8Packed" in opened(info, packed_dot_product=True).compile(trace).source
+
+
+def test_a_buffer_beyond_the_devices_limit_is_refused_with_both_sizes(info):
+    small = opened(info, {"maxBufferSize": 1 << 20})
+    assert small.buffer(small.largest_buffer).nbytes > 1_000_000
+    with pytest.raises(DeviceMemoryError, match=r"3\.0 MiB are needed in one buffer, and .* allows 1024\.0 KiB"):
+        small.buffer(3 << 20)
+
+
+def test_running_out_of_memory_says_what_is_needed(gpu, monkeypatch):
+    from ungrain.runtime import _webgpu
+
+    def refuse(*arguments):
+        _webgpu._note_error(None, _webgpu.lib.WGPUErrorType_OutOfMemory, _webgpu.ffi.new("WGPUStringView *"))
+        return _webgpu.checked(None)
+
+    monkeypatch.setattr(gpu._gpu, "buffer", refuse)
+    with pytest.raises(DeviceMemoryError, match=r"out of memory: 5\.0 MiB more are needed"):
+        gpu.buffer(5 << 20)
+
+
+def test_a_shader_that_does_not_compile_is_an_error_and_not_a_crash(gpu):
+    with pytest.raises(UngrainError, match="nonsense"):
+        gpu._gpu.pipeline("nonsense", gpu._layout(()))
+
+
+def test_a_steady_stream_of_frames_makes_no_new_objects_and_few_submissions(gpu, info):
+    from ungrain.runtime._webgpu import adapters, ffi, lib
+
+    def alive():
+        gc.collect()
+        gpu.synchronize()
+        report = ffi.new("WGPUGlobalReport *")
+        lib.wgpuGenerateReport(adapters(info.accelerator)[0].instance, report)
+        return [getattr(report.hub, each).numKeptFromUser for each in ("buffers", "bindGroups", "commandBuffers")]
+
+    def stream(frames):
+        buffer, frame = gpu.buffer(32_000, staging=True), np.zeros(8000, np.int32)
+        for _ in range(frames):
+            gpu.upload(buffer, frame)
+            for step in range(12):
+                gpu.compile(kernels.increment)(1, buffer.slice(step * 32), 0, 1)
+            gpu.download(buffer, frame).wait()
+        assert frame[95] == frames
+
+    stream(3)
+    before, first = alive(), gpu._batches._submissions[-1]
+    stream(40)
+    assert alive() == before
+    assert gpu._batches._submissions[-1] - first == 40
+
+
+def test_a_process_opens_in_silence_and_ends_cleanly_with_work_still_queued(info):
+    code = f"""
+from ungrain.runtime import open_backend
+from ungrain.runtime._trial import _test_kernel
+backend = open_backend("{info.accelerator}", "{info.selector}")
+buffers = [backend.buffer(1 << 20) for _ in range(3)]
+for _ in range(100):
+    backend.compile(_test_kernel)(2000, *buffers)
+"""
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+
+
+@pytest.mark.timeout(60)
+def test_ctrl_c_during_a_wait_is_raised_and_loses_nothing(gpu):
+    from ungrain.runtime import _webgpu
+
+    target, result = gpu.buffer(32), np.zeros(8, np.int32)
+    gpu.compile(kernels.increment)(1, target, 0, 7)
+    event = gpu.download(target, result)
+    # Python runs a signal's handler at its next bytecode. There is none between these two calls into C.
+    calls = [_thread.interrupt_main, partial(_webgpu.lib.wgpuDevicePoll, gpu._gpu.device, True, _webgpu.ffi.NULL)]
+    with pytest.raises(KeyboardInterrupt):
+        _webgpu.checked(list(map(operator.call, calls)))
+    event.wait()
+    assert result.tolist() == [7] * 8
+
+
+def test_vulkan_itself_answers_what_wgpu_cannot(info):
+    if info.accelerator != "vulkan":
+        pytest.skip("needs Vulkan")
+    found = info.capabilities
+    assert found.total_memory >= 1 << 26
+    assert None not in (found.tensor_cores, found.ray_tracing, found.mesh_shaders, found.variable_rate_shading)
+    assert None not in (found.async_compute, found.peer_to_peer, found.packed_dot_product)
