@@ -9,6 +9,8 @@ CASES = [
     (Layout(16, 16, "yuv", 8, (1, 1)), Options()),
     (Layout(13, 9, "yuv", 10), Options(preset="veryfast", depth=12, dither=True)),
     (Layout(16, 16, "rgb", 32, alpha=True), Options(preset="veryfast")),
+    (Layout(16, 16), Options(algorithm="nlmeans", strength=3, prefilter="bilateral:1,10")),
+    (Layout(16, 16, bits=32), Options(algorithm="nlmeans-hq")),
 ]
 
 
