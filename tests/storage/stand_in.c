@@ -1,6 +1,7 @@
 // A stand-in for libcufile, on top of the stand-in CUDA driver, whose device memory is host memory.
 // Tests set the fields of `plan` to make it misbehave, and read `seen`. -DOLD and -DBROKEN leave symbols out.
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdbool.h>
@@ -8,8 +9,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-int stand_in_context(void), cuStreamSynchronize(void*), cuMemHostAlloc(void**, size_t, unsigned);
-int cuMemcpyHtoDAsync_v2(void*, void*, size_t, void*);
+// By the stand-in's own handle, since a real driver with the same names may be in the process too.
+#define CUDA(name, ...) ((int (*)(__VA_ARGS__))dlsym(dlopen(DRIVER, RTLD_NOW), #name))
+#define stand_in_context CUDA(stand_in_context, void)
+#define cuStreamSynchronize CUDA(cuStreamSynchronize, void*)
+#define cuMemHostAlloc CUDA(cuMemHostAlloc, void**, size_t, unsigned)
+#define cuMemcpyHtoDAsync_v2 CUDA(cuMemcpyHtoDAsync_v2, void*, void*, size_t, void*)
 
 typedef struct { int code, cuda_code; } Status;
 typedef struct { int kind; union { int fd; void* handle; }; void* operations; } Descriptor;

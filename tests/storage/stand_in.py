@@ -29,9 +29,8 @@ def build(variant="NEW"):
     path = root / f"cufile-{variant}-{hashlib.sha256(_SOURCE.read_bytes()).hexdigest()[:16]}.so"
     if not path.exists():
         partial = f"{path}.{os.getpid()}"
-        subprocess.run(
-            ["cc", "-shared", "-fPIC", f"-D{variant}", _SOURCE, root / "driver.so", "-o", partial], check=True
-        )
+        flags = ["-shared", "-fPIC", f"-D{variant}", f'-DDRIVER="{root}/driver.so"']
+        subprocess.run(["cc", *flags, _SOURCE, "-o", partial, "-ldl"], check=True)
         os.replace(partial, path)
     return path
 
