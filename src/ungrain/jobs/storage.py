@@ -37,7 +37,7 @@ def stored_pipeline(
     if storage == "cufile" and not (source.packed_in or sink.packed_as):
         raise UngrainError("--storage cufile needs a y4m or raw YUV file, given by name, as the input or the output")
     if storage == "auto" and not has_nvidia_fs():
-        storage = "plain"  # through the host, cuFile does not repay the time that its driver takes to open
+        storage = "plain"  # cuFile would go through the host too, after opening its driver
     backend, queued = engine.backend, queue_length(source.info.layout.nbytes)
     with contextlib.ExitStack() as files:
 
