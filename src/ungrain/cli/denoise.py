@@ -8,7 +8,7 @@ import typer
 
 from ungrain import __version__
 from ungrain.cli import COMMANDS
-from ungrain.cli.flags import OTHER, DeviceChoice, Frames, Overwrite, Quiet, Storage
+from ungrain.cli.flags import OTHER, DeviceChoice, Frames, GrainTable, GrainTableSingle, Overwrite, Quiet, Storage
 from ungrain.filters.options import Options
 from ungrain.video.settings import Encoding, Reading
 
@@ -45,6 +45,8 @@ def command(
     options: Options,
     frames: Frames = None,
     encoding: Encoding,
+    grain_table: GrainTable = None,
+    grain_table_single: GrainTableSingle = False,
     overwrite: Overwrite = False,
     reading: Reading,
     choice: DeviceChoice,
@@ -76,7 +78,18 @@ def command(
     from ungrain.jobs.file import Job, run_job
 
     sys.setswitchinterval(0.0005)  # by default a thread may wait 5 ms for its turn, which is five frames on a GPU
-    job = Job(Path(source), Path(target), options, reading, encoding, span, overwrite, storage=storage)
+    job = Job(
+        Path(source),
+        Path(target),
+        options,
+        reading,
+        encoding,
+        span,
+        overwrite,
+        storage=storage,
+        grain_table=None if grain_table is None else Path(grain_table),
+        grain_table_single=grain_table_single,
+    )
     with Display(choice, quiet=quiet) as display:
         result = run_job(job, backend.result, display)
     display.close_with(result)

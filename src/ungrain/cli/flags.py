@@ -35,6 +35,12 @@ def flag(panel: str, metavar: str | None, text: str, *names: str, choices: tuple
 
 Overwrite = Annotated[bool, flag(COMMON, None, "Replace the output if it exists.", "--overwrite")]
 Quiet = Annotated[bool, flag(OTHER, None, "Print only warnings and errors.", "--quiet", "-q")]
+GrainTable = Annotated[
+    str | None, flag(OUTPUT, "FILE", "Also write an AV1 film-grain table that imitates the noise that was removed.")
+]
+GrainTableSingle = Annotated[
+    bool, flag(OUTPUT, None, "One entry for the whole clip, as SVT-AV1 needs.", "--grain-table-single")
+]
 Frames = Annotated[str | None, flag(COMMON, "A:B", "Only these frames, counted from 0, with B excluded.")]
 Storage = Annotated[
     str, flag(DEVICE, "MODE", "How y4m and raw files reach the device: {choices}.", choices=STORAGE_CHOICES)

@@ -55,7 +55,7 @@ class Engine:
         """With `reference`, every run takes a second clip of the same layout, on which NL-means compares patches."""
         self.backend, self.layout, self.reach = backend, layout, reach(options)
         self._batch = batch or _batch_size(backend, layout)
-        self.launcher = Launcher(backend)
+        self.launcher = Launcher(backend, options.tune, layout.width * layout.height, frames)
         stages = 1 if backend.accelerator is Accelerator.CPU else _STAGES
         try:
             self.pipeline = Pipeline(self.launcher, layout, options, self._batch, reference=reference)
@@ -78,6 +78,10 @@ class Engine:
     def scenes(self) -> list[Scene]:
         """The scenes of the frames that the last run has finished."""
         return self._log.scenes()
+
+    def take_scenes(self, end: int) -> list[Scene]:
+        """Remove from `scenes`, and return, all before frame `end`, which is the next that the run will yield."""
+        return self._log.take(end)
 
     def blank_frame(self) -> Planes:
         """Planes that `run` need not copy before it sends them. Fill them once. Any thread may ask."""

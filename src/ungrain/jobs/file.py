@@ -16,7 +16,7 @@ from ungrain.filters.options import Options
 from ungrain.jobs.checks import check_memory, check_space, expected_size, size_in_words
 from ungrain.jobs.device import start_backend
 from ungrain.jobs.output import Draft, check_targets
-from ungrain.jobs.pipeline import Tally
+from ungrain.jobs.pipeline import Pipeline, Tally
 from ungrain.jobs.span import Span
 from ungrain.video.handles import STANDARD_STREAM
 from ungrain.video.info import Cut, Sink, Source, VideoInfo
@@ -44,8 +44,14 @@ class Job:
     span: Span | None = None
     overwrite: bool = False
     storage: str = "auto"
+    grain_table: Path | None = None
+    grain_table_single: bool = False
 
     def __post_init__(self) -> None:
+        if self.grain_table_single and self.grain_table is None:
+            raise OptionError("--grain-table-single needs --grain-table FILE")
+        if self.grain_table is not None and self.storage == "cufile":
+            raise OptionError("--grain-table reads the frames on the host, so it cannot go with --storage cufile")
         if self.storage not in STORAGE_CHOICES:
             raise OptionError(f"storage must be one of {', '.join(STORAGE_CHOICES)}, not {self.storage!r}")
 
@@ -110,6 +116,12 @@ class _Run:
         check_memory(layout, source.count)
         info = replace(source.info, layout=replace(layout, bits=job.options.depth or layout.bits))
 
+        grain = None
+        if job.grain_table is not None:
+            from ungrain.jobs.grain import GrainFile
+
+            grain = GrainFile(job, source, self._stack)
+
         with contextlib.ExitStack() as until_started:
             sink = self._open_sink(source, info, suffix, total)
             until_started.callback(sink.close)
@@ -117,9 +129,10 @@ class _Run:
             from ungrain.jobs.storage import stored_pipeline
 
             backend = get_backend()
-            engine = Engine(backend, layout, job.options, frames=total)
+            watching = grain.engine(backend, total) if grain else None
+            engine = watching or Engine(backend, layout, job.options, frames=total)
             stored = stored_pipeline(source, engine, sink, start, stop, job.storage, self._listener.note)
-            pipeline = self._stack.enter_context(stored)
+            pipeline = Pipeline(source, engine, sink, start, stop) if grain else self._stack.enter_context(stored)
             self._listener.begin(backend, total)
             until_started.pop_all()
         tally = pipeline.run(self._listener.advance)
@@ -131,6 +144,8 @@ class _Run:
         self._warn_of_losses(source)
         if self._draft:
             self._draft.commit(source.files())
+        if grain and watching:
+            grain.commit([watching.take_evidence()])
         if suffix == ".yuv":
             self._listener.note(f"to read {job.target}, use --raw {describe_raw(info)}")
         return Result(
@@ -233,6 +248,8 @@ def denoise_file(
     codec: str | None = None,
     crf: float | None = None,
     codec_options: Mapping[str, object] | None = None,
+    grain_table: str | os.PathLike[str] | None = None,
+    grain_table_single: bool = False,
     **options: Any,
 ) -> Result:
     """Denoise a video, a still or a numbered sequence into `target`, whose extension chooses the format.
@@ -258,5 +275,7 @@ def denoise_file(
         None if frames is None else Span.parse(frames),
         overwrite,
         storage=storage,
+        grain_table=None if grain_table is None else Path(grain_table),
+        grain_table_single=grain_table_single,
     )
     return run_job(job, start_backend(accelerators, device).result, Listener())

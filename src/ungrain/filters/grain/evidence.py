@@ -1,0 +1,106 @@
+"""Sums over the noise that was removed from a sample of tiles. They add up across frames, scenes and parts of a job."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from ungrain.filters.layout import Layout, Planes
+
+Floats: TypeAlias = NDArray[np.float64]
+
+LAG = 3  # of AV1's autoregressive filter
+BIN_WIDTH = 4  # of brightness, in 8-bit units
+_BINS = 256 // BIN_WIDTH
+
+# The sums of one plane, in 8-bit units.
+COUNTS = slice(0, _BINS)  # samples, by the brightness of the denoised picture
+ENERGIES = slice(_BINS, 2 * _BINS)  # their squares
+LAGS = (LAG + 1, 4 * LAG + 1)  # rows down from 0, and columns across from -2 LAG
+PRODUCTS = slice(ENERGIES.stop, ENERGIES.stop + LAGS[0] * LAGS[1])  # of samples that far apart
+WITH_LUMA, OF_LUMA = PRODUCTS.stop, PRODUCTS.stop + 1  # chroma times the luma over it, and that luma's square
+SUMS = OF_LUMA + 1
+
+_TILE = 24
+_MOST_TILES = (8, 10)  # down and across
+_ALIGNMENT = 8  # keeps a tile's chroma, and its fields, in step with its luma
+
+
+class Tiles:
+    """Cuts a grid of tiles out of a frame and makes one small frame of them. The grid moves with the frame's number."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._sides = (max(layout.height, _TILE), max(layout.width, _TILE))
+        self._counts = [min(most, side // _TILE) for most, side in zip(_MOST_TILES, self._sides, strict=True)]
+        self._steps = [side // n // _ALIGNMENT * _ALIGNMENT for n, side in zip(self._counts, self._sides, strict=True)]
+        self._places = [
+            (side - (count - 1) * step - _TILE) // _ALIGNMENT + 1
+            for side, count, step in zip(self._sides, self._counts, self._steps, strict=True)
+        ]
+        self.height, self.width = (count * _TILE for count in self._counts)
+
+    def cut(self, planes: Planes, number: int) -> Planes:
+        """A copy, without alpha."""
+        layout = self._layout
+        # Irrational steps cover the frame evenly, whichever numbers are sampled.
+        top, left = (
+            int(number * pace % 1 * n) * _ALIGNMENT for pace, n in zip((0.7549, 0.5698), self._places, strict=True)
+        )
+        (rows, columns), (row_step, column_step) = self._counts, self._steps
+        mosaics = []
+        for index, plane in enumerate(planes[: len(planes) - layout.alpha]):
+            across, down = layout.subsampling if index else (0, 0)
+            if min(layout.height, layout.width) < _TILE:
+                wanted = (self._sides[0] >> down, self._sides[1] >> across)
+                missing = [(0, max(0, side - has)) for side, has in zip(wanted, plane.shape, strict=True)]
+                plane = np.pad(plane, missing, "wrap")
+            row, sample = plane.strides
+            tiles = as_strided(
+                plane[top >> down :, left >> across :],
+                (rows, _TILE >> down, columns, _TILE >> across),
+                (row * (row_step >> down), row, sample * (column_step >> across), sample),
+            )
+            mosaics.append(tiles.copy().reshape(self.height >> down, self.width >> across))
+        return tuple(mosaics)
+
+
+def sums_of(noisy: Planes, denoised: Planes, layout: Layout) -> Floats:
+    """A row of `SUMS` each for Y, U and V, from two mosaics of `Tiles` in an integer gray or YUV layout."""
+    unit = np.float32(2.0 ** (8 - layout.bits))
+    removed = [np.subtract(a, b, dtype=np.float32) * unit for a, b in zip(noisy, denoised, strict=True)]
+    bins = np.minimum(denoised[0] >> layout.bits - 6, _BINS - 1)
+    sums = np.zeros((3, SUMS))
+    _add_plane(sums[0], removed[0], bins, (_TILE, _TILE))
+    if len(removed) > 1:
+        across, down = layout.subsampling
+        parts = [removed[0][y :: 1 << down, x :: 1 << across] for y in range(1 << down) for x in range(1 << across)]
+        luma = (sum(parts[1:], parts[0]) / len(parts)).ravel()
+        for row, chroma in zip(sums[1:], removed[1:], strict=True):
+            _add_plane(row, chroma, bins[:: 1 << down, :: 1 << across], (_TILE >> down, _TILE >> across))
+            row[WITH_LUMA], row[OF_LUMA] = np.vecdot(chroma.ravel(), luma), np.vecdot(luma, luma)
+    return sums
+
+
+def _add_plane(sums: Floats, removed: NDArray[Any], bins: NDArray[Any], tile: tuple[int, int]) -> None:
+    flat_bins = bins.astype(np.intp).ravel()
+    sums[COUNTS] = np.bincount(flat_bins, minlength=_BINS)
+    sums[ENERGIES] = np.bincount(flat_bins, np.square(removed).ravel(), _BINS)
+
+    # With zeros between the tiles, each distance is one dot product of the whole mosaic with itself.
+    height, width = tile
+    rows, columns = removed.shape[0] // height, removed.shape[1] // width
+    spaced = np.zeros((rows + 2, height + LAG, columns, width + 2 * LAG), np.float32)
+    spaced[1:-1, :height, :, :width] = removed.reshape(rows, height, columns, width)
+    middle = spaced[1:-1].ravel()
+    shifted = as_strided(
+        spaced.ravel()[spaced[0].size - 2 * LAG :],
+        (*LAGS, middle.size),
+        (spaced.strides[1], spaced.itemsize, spaced.itemsize),
+    )
+    down, across = np.ogrid[: LAG + 1, -2 * LAG : 2 * LAG + 1]
+    pairs = (height - down) * (width - abs(across)) / (height * width)  # the share of samples with such a neighbour
+    sums[PRODUCTS] = (np.vecdot(shifted, middle) / pairs).ravel()

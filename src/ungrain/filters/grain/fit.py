@@ -1,0 +1,178 @@
+"""The parameters with which an AV1 decoder makes grain like that in a scene's sums.
+
+The decoder runs white noise through an autoregressive filter, and scales the result by a curve over brightness.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ungrain.filters.grain.evidence import BIN_WIDTH, COUNTS, ENERGIES, LAG, LAGS, OF_LUMA, PRODUCTS, WITH_LUMA, Floats
+from ungrain.filters.layout import Layout
+
+# The neighbours that a sample is predicted from, as rows and columns, in the table's order.
+_TAPS = np.array([(y, x) for y in range(-LAG, 1) for x in range(-LAG, LAG + 1) if (y, x) < (0, 0)])
+_WHITE_DEVIATION = 32.0  # of the decoder's noise in 8-bit units, at a grain_scale_shift of 0
+_MOST_GAIN = 1.5  # likewise: the decoder clips filtered noise at 128, which is then 2.7 deviations
+_GRID = 64  # spectra are worked out on this many frequencies a side
+_DAMPINGS = (0.001, 0.002, 0.004, 0.008, 0.015, 0.03, 0.06, 0.1, 0.15, 0.25, 0.5, 1.0)
+_MOST_FAR_CORRELATION = 0.1  # from 12 samples on. With more, the decoder's blocks of 32 show as a quilt.
+_MOST_FROM_LUMA = 0.25  # of chroma's variance. More would make it as fine or as coarse as luma.
+_MOST_POINTS = (14, 10, 10)
+_FEWEST_SAMPLES = 24  # at a brightness, for it to count
+_CLOSE_ENOUGH = 0.03  # of the mean deviation: a curve gets no point that would mend less
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """In the terms of the AV1 specification. The lists hold Y, Cb and Cr."""
+
+    ar_coeff_shift: int
+    grain_scale_shift: int
+    scaling_shift: int
+    points: list[list[tuple[int, int]]]
+    coefficients: list[list[int]]
+
+
+@dataclass(frozen=True, eq=False)
+class _Filter:
+    taps: NDArray[np.int64]  # in steps of 2**-ar_coeff_shift
+    gain: float  # the deviation out, over the deviation in
+    from_luma: int = 0
+
+
+def fit(sums: Floats, layout: Layout) -> Parameters:
+    """`layout` is the one that the sums were made in, and that will be encoded."""
+    sums = sums[: 1 if layout.color == "gray" else 3]
+    curves = [_curve(row, most, layout.bits) for row, most in zip(sums, _MOST_POINTS, strict=False)]
+    peaks = [float(deviations.max()) for _, deviations in curves]
+
+    # Coarse grain has a large gain, so it needs fainter noise to start from. But all planes start from the same,
+    # and a curve can only reduce it.
+    for scale_shift in (2, 1, 0):
+        filters, coefficient_shift = _filters(sums, layout.subsampling, _MOST_GAIN * 2**scale_shift)
+        if all(
+            peak <= _WHITE_DEVIATION * each.gain / 2**scale_shift for peak, each in zip(peaks, filters, strict=True)
+        ):
+            break
+    while scale_shift and max(each.gain for each in filters) <= 0.8 * _MOST_GAIN * 2 ** (scale_shift - 1):
+        scale_shift -= 1  # louder noise loses less to rounding
+
+    factors = [
+        deviations * 2**scale_shift / (_WHITE_DEVIATION * each.gain)
+        for (_, deviations), each in zip(curves, filters, strict=True)
+    ]
+    largest = max(float(each.max()) for each in factors)
+    scaling_shift = next((shift for shift in (11, 10, 9) if largest * 2**shift <= 255), 8)
+    points = [
+        [(int(x), min(255, round(y * 2**scaling_shift))) for x, y in zip(levels, each.tolist(), strict=True)]
+        for (levels, _), each in zip(curves, factors, strict=True)
+    ]
+    coefficients = [filters[0].taps.tolist(), *([*each.taps.tolist(), each.from_luma] for each in filters[1:])]
+    absent = 3 - len(sums)
+    return Parameters(
+        coefficient_shift,
+        scale_shift,
+        scaling_shift,
+        points + [[]] * absent,
+        coefficients + [[0] * (len(_TAPS) + 1)] * absent,
+    )
+
+
+def _curve(sums: Floats, most_points: int, bits: int) -> tuple[Floats, Floats]:
+    """The brightnesses and deviations of a polyline, with its points where they mend it most."""
+    counts = sums[COUNTS]
+    used = counts >= min(_FEWEST_SAMPLES, counts.max())
+    counts, variances = counts[used], sums[ENERGIES][used] / np.maximum(counts[used], 1)
+    levels = (np.flatnonzero(used) + 0.5) * BIN_WIDTH
+    # The decoder's own rounding adds a twelfth of a squared step, unless the grain is too faint to move a sample.
+    step = 4.0 ** (8 - bits)
+    deviations = np.sqrt(np.maximum(variances - step / 12, np.minimum(variances, step / 12)))
+    if len(levels) == 1:
+        return np.array([0.0, 255.0]), np.repeat(deviations, 2)
+
+    weights = np.sqrt(counts / (counts + 1000))  # a large area is known better, but must not outvote the rest
+    tolerance = _CLOSE_ENOUGH * np.average(deviations, weights=counts)
+    knots = [0, len(levels) - 1]
+    while len(knots) < most_points:
+        misses = weights * abs(np.interp(levels, levels[knots], deviations[knots]) - deviations)
+        if misses.max() <= tolerance:
+            break
+        knots = sorted([*knots, int(misses.argmax())])
+    hats = np.array([np.interp(levels, levels[knots], hat) for hat in np.eye(len(knots))]) * weights
+    return levels[knots], np.maximum(np.linalg.solve(hats @ hats.T, hats @ (deviations * weights)), 0)
+
+
+def _filters(sums: Floats, subsampling: tuple[int, int], most_gain: float) -> tuple[list[_Filter], int]:
+    """Each plane's filter, and the ar_coeff_shift that they share."""
+    correlations = [_correlations(row) for row in sums]
+    largest = max(float(abs(_predictor(each, _DAMPINGS[0])).max()) for each in correlations)
+    shift = next((shift for shift in (8, 7) if largest * 2**shift <= 127), 6)
+    luma, *chroma = (_stable_filter(each, shift, most_gain) for each in correlations)
+    tied = (_tied_to_luma(each, luma, row, shift, subsampling) for each, row in zip(chroma, sums[1:], strict=True))
+    return [luma, *tied], shift
+
+
+def _correlations(sums: Floats) -> Floats:
+    """By rows and columns apart, with the sample itself in the middle."""
+    products = sums[PRODUCTS].reshape(LAGS)
+    whole: Floats = np.vstack([products[:0:-1, ::-1], products]) / (products[0, 2 * LAG] or 1)
+    whole[LAG, 2 * LAG] = 1
+    return whole
+
+
+def _predictor(correlations: Floats, damping: float) -> Floats:
+    """Solve the Yule-Walker equations, for grain made a little finer and whiter than it is."""
+    down, across = np.ogrid[-LAG : LAG + 1, -2 * LAG : 2 * LAG + 1]
+    damped = correlations * np.exp(-damping * (down**2 + across**2))
+    apart = _TAPS[:, None] - _TAPS
+    among = damped[apart[..., 0] + LAG, apart[..., 1] + 2 * LAG] + damping * np.eye(len(_TAPS))
+    taps: Floats = np.linalg.solve(among, damped[_TAPS[:, 0] + LAG, _TAPS[:, 1] + 2 * LAG])
+    return taps
+
+
+def _response(taps: NDArray[Any], shape: tuple[int, int] = (_GRID, _GRID)) -> NDArray[Any]:
+    """What the filter multiplies each frequency by."""
+    kernel = np.zeros(shape)
+    kernel[0, 0] = 1
+    kernel[-_TAPS[:, 0], -_TAPS[:, 1]] = -taps
+    return 1 / (np.fft.fft2(kernel) + 1e-9)
+
+
+def _stable_filter(correlations: Floats, shift: int, most_gain: float) -> _Filter:
+    """The least damped one that behaves once it is rounded."""
+    for damping in _DAMPINGS:
+        taps = np.rint(_predictor(correlations, damping) * 2**shift).clip(-128, 127).astype(np.int64)
+        power = abs(_response(taps / 2**shift)) ** 2
+        # By Jensen's formula the mean logarithm is zero for a filter that dies away, and negative for one that grows.
+        if power.mean() > most_gain**2 or abs(np.log(power).mean()) > 0.002:
+            continue
+        covariance = abs(np.fft.ifft2(power).real)
+        if max(covariance[12:-11].max(), covariance[:, 12:-11].max()) <= _MOST_FAR_CORRELATION * covariance[0, 0]:
+            return _Filter(taps, math.sqrt(power.mean()))
+    return _Filter(np.zeros(len(_TAPS), np.int64), 1.0)
+
+
+def _tied_to_luma(chroma: _Filter, luma: _Filter, sums: Floats, shift: int, subsampling: tuple[int, int]) -> _Filter:
+    """Feed in as much of luma's grain as makes the two correlate as they did, or as nearly as is safe."""
+    found = sums[WITH_LUMA] / (math.sqrt(sums[OF_LUMA] * sums[ENERGIES].sum()) or 1)
+    if abs(found) < 0.03:
+        return chroma
+    # The spectrum of luma's grain once the decoder has averaged it down to chroma's size.
+    spectrum = abs(_response(luma.taps / 2**shift)) ** 2
+    for axis, halved in zip((1, 0), subsampling, strict=True):
+        if halved:
+            averaging = np.expand_dims(np.cos(np.pi * np.fft.fftfreq(_GRID)) ** 2, 1 - axis)
+            spectrum = np.mean(np.split(spectrum * averaging, 2, axis), axis=0)
+    response = _response(chroma.taps / 2**shift, spectrum.shape)
+    carried = float((spectrum * abs(response) ** 2).mean())  # the variance that a weight of 1 adds
+    utmost = float((spectrum * response.real).mean()) / math.sqrt(carried * spectrum.mean())  # with no noise of its own
+    share = min((found / utmost) ** 2, _MOST_FROM_LUMA)
+    weight = math.copysign(chroma.gain * math.sqrt(share / (1 - share) / carried), found * utmost)
+    steps = max(-128, min(127, round(weight * 2**shift)))
+    return replace(chroma, from_luma=steps, gain=math.sqrt(chroma.gain**2 + (steps / 2**shift) ** 2 * carried))

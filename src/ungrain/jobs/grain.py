@@ -1,0 +1,133 @@
+"""`--grain-table`: watching what a job removes, and writing the table beside its output."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections import deque
+from collections.abc import Container, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ungrain._errors import OptionError
+from ungrain.filters.engine import Engine, Frame
+from ungrain.filters.grain.evidence import Floats, Tiles, sums_of
+from ungrain.filters.grain.table import ALL_SUMS, CUT, ROW, SPARE, START, table_text
+from ungrain.filters.layout import FLOAT_BITS, Layout, Planes
+from ungrain.filters.options import Options
+from ungrain.jobs.output import Draft, check_targets
+from ungrain.runtime import Backend, Buffer
+from ungrain.video.convert import Conversion
+from ungrain.video.handles import explained
+from ungrain.video.info import FULL_RANGE, Source, VideoInfo
+from ungrain.video.opening import is_stream
+
+if TYPE_CHECKING:
+    from ungrain.jobs.file import Job
+
+_EVERY = 8  # frames from one sample to the next. A scene's first frame is sampled too.
+_MOST_WAITING = 8
+_AV1_SUBSAMPLINGS = ((0, 0), (1, 0), (1, 1))
+
+
+def _encoded_layout(layout: Layout, depth: int | None) -> Layout:
+    """The job's output if AV1 can hold it, and otherwise the 4:2:0 that it is likely to become."""
+    bits = depth or layout.bits
+    layout = replace(layout, bits=16 if bits == FLOAT_BITS else bits, alpha=False)
+    if layout.color == "rgb" or layout.subsampling not in _AV1_SUBSAMPLINGS:
+        return replace(layout, color="yuv", subsampling=(1, 1))
+    return layout
+
+
+class GrainEngine(Engine):
+    """An engine whose `run` also samples the noise that it removes. It takes frames from the host only."""
+
+    def __init__(self, backend: Backend, info: VideoInfo, options: Options, frames: int | None = None) -> None:
+        super().__init__(backend, info.layout, options, frames)
+        self._tiles = Tiles(info.layout)
+        if info.layout.bits == FLOAT_BITS:  # the engine spreads 0 to 1 over all the codes of a depth
+            info = replace(info, range=FULL_RANGE, layout=replace(info.layout, full_range=True))
+        before = replace(info.layout, width=self._tiles.width, height=self._tiles.height, alpha=False)
+        after = replace(before, bits=self.output_layout.bits)
+        self._encoded = _encoded_layout(before, options.depth)
+        self._conversions = [Conversion(replace(info, layout=each), self._encoded) for each in (before, after)]
+        self._rows: list[Floats] = []
+        self._waiting: deque[Future[None]] = deque()
+
+    def take_evidence(self) -> Floats:
+        """What was removed from the frames yielded since the run began, or since the last call. About a row a scene."""
+        while self._waiting:
+            self._waiting.popleft().result()
+        rows, self._rows = self._rows, []
+        return np.array(rows).reshape(-1, ROW)
+
+    def run(
+        self,
+        frames: Iterable[Frame],
+        first: int = 0,
+        start: int | None = None,
+        stop: int | None = None,
+        cuts: Container[int] = (),
+        references: Iterable[Frame] | None = None,
+    ) -> Generator[Planes, None, None]:
+        start = first if start is None else start
+        self._rows = []
+        self._waiting.clear()
+        noisy: deque[Planes] = deque()  # of every frame in flight, since cuts are found only later
+
+        def watched() -> Iterator[Frame]:
+            for number, frame in enumerate(frames, first):
+                assert not isinstance(frame, Buffer)
+                if number >= start:
+                    noisy.append(self._tiles.cut(frame, number))
+                yield frame
+
+        results = super().run(watched(), first, start, stop, cuts, references)
+        with contextlib.closing(results), ThreadPoolExecutor(1, "ungrain-grain") as worker:
+            for number, planes in enumerate(results, start):
+                analysis, before = self.pipeline.analysis, noisy.popleft()
+                cut = analysis.scenes.starts_scene(number) if analysis else number == 0
+                due = cut or number % _EVERY == 0  # whichever way the job is split
+                if due or number == start:
+                    if cut or not self._rows or self._rows[-1][SPARE]:
+                        self._rows.append(np.zeros(ROW))
+                        self._rows[-1][[START, CUT, SPARE]] = number, cut, not due
+                    after = self._tiles.cut(planes, number)
+                    self._waiting.append(worker.submit(self._add, self._rows[-1], before, after))
+                    if len(self._waiting) > _MOST_WAITING:
+                        self._waiting.popleft().result()
+                yield planes
+
+    def _add(self, row: Floats, *mosaics: Planes) -> None:
+        before, after = (convert(each) for convert, each in zip(self._conversions, mosaics, strict=True))
+        row[ALL_SUMS] += sums_of(before, after, self._encoded).ravel()
+
+
+class GrainFile:
+    """A job's table. Making one checks and reserves its name, until `stack` closes."""
+
+    def __init__(self, job: Job, source: Source, stack: contextlib.ExitStack) -> None:
+        path = job.grain_table
+        assert path is not None
+        if is_stream(path):
+            raise OptionError(f"the grain table is complete only when the job ends, so it needs a file and not {path}")
+        if os.path.realpath(path) == os.path.realpath(job.target):
+            raise OptionError(f"{path} is the output: give the grain table a name of its own")
+        check_targets([path], source.files(), overwrite=job.overwrite)
+        self._job, self._source = job, source
+        self._draft = stack.enter_context(Draft(path, overwrite=job.overwrite))
+
+    def engine(self, backend: Backend, frames: int | None) -> GrainEngine:
+        return GrainEngine(backend, self._source.info, self._job.options, frames)
+
+    def commit(self, parts: Sequence[Floats]) -> None:
+        """Write the table, given the evidence of each part of the job in order."""
+        job, info = self._job, self._source.info
+        layout = _encoded_layout(info.layout, job.options.depth)
+        text = table_text(parts, layout, info.rate, single=job.grain_table_single)
+        with explained("write", str(job.grain_table)):
+            self._draft.path.write_bytes(text.encode("ascii"))
+        self._draft.commit(self._source.files())
