@@ -136,6 +136,7 @@ class ArrayJob:
         self._options = options
         shape, dtype = tuple(array.shape), _dtype_of(array)
         for other in self._inputs[1:]:
+            options.check_reference()
             if (found := (tuple(other.shape), _dtype_of(other))) != (shape, dtype):
                 raise OptionError(f"the reference is {found[1]} {found[0]}, but the array is {dtype} {shape}")
         axes = axes_of(shape, axes)
@@ -170,8 +171,7 @@ class ArrayJob:
         with self._engine(engines, open_backend(keywords.get("accelerators"), keywords.get("device"))) as engine:
             for clip in range(self._clips):
                 frames, *references = (_planes(each[clip], self._layout) for each in sources)
-                extra: dict[str, Any] = {"references": references[0]} if references else {}
-                for number, planes in enumerate(engine.run(frames, **extra)):
+                for number, planes in enumerate(engine.run(frames, references=references[0] if references else None)):
                     for channel, plane in enumerate(planes):
                         target[clip, number, channel] = plane
         return result
@@ -187,8 +187,7 @@ class ArrayJob:
                 target, *buffers = (backend.wrap(each) for each in arrays)
                 for clip in range(self._clips):
                     frames, *references = (self._slices(each, clip, self._layout) for each in buffers)
-                    extra: dict[str, Any] = {"references": references[0]} if references else {}
-                    finished = engine.run_on_device(frames, **extra)
+                    finished = engine.run_on_device(frames, references=references[0] if references else None)
                     for frame, place in zip(finished, self._slices(target, clip, self._output), strict=True):
                         backend.copy(place, frame)
         return framework.arranged(result, np.argsort(self._order).tolist(), self._dtype)

@@ -10,7 +10,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence, Sized
 from typing import Any, Protocol, SupportsIndex, TypeVar, Unpack, cast, overload
 
 from ungrain._arrays import ArrayJob
-from ungrain._engines import Engines, Keywords, new_engine, options_from
+from ungrain._engines import Engines, Keywords, options_from
 from ungrain._errors import OptionError
 from ungrain._forms import Frame, FrameForm, Meaning
 from ungrain._seeking import Seeker
@@ -78,18 +78,25 @@ class Denoiser:
 
         It reads somewhat more than `reach` frames ahead. Each is copied before the next is read.
         """
+        if reference is not None:
+            self._options.check_reference()
+        return self._stream(frames, reference, Meaning(bits, interlaced, full_range))
+
+    def _stream(
+        self, frames: Iterable[FrameT], reference: Iterable[FrameT] | None, meaning: Meaning
+    ) -> Generator[FrameT, None, None]:
         remaining = iter(frames)
         try:
             first = next(remaining)
         except StopIteration:
             return
-        form = FrameForm(first, Meaning(bits, interlaced, full_range))
+        form = FrameForm(first, meaning)
         inputs = (form.planes(each, f"frame {n}") for n, each in enumerate(itertools.chain([first], remaining)))
-        extra: dict[str, Any] = {} if reference is None else {"references": _references(reference, form)}
+        references = None if reference is None else _references(reference, form)
         length = len(frames) if isinstance(frames, Sized) else None
         with (
-            self._engines.lend(self._backend(), form.layout, self._options, length, bool(extra)) as engine,
-            contextlib.closing(engine.run(inputs, **extra)) as run,
+            self._engines.lend(self._backend(), form.layout, self._options, length, reference is not None) as engine,
+            contextlib.closing(engine.run(inputs, references=references)) as run,
         ):
             for planes in run:
                 yield cast(FrameT, form.frame(planes, copy=False))
@@ -111,8 +118,10 @@ class Denoiser:
         for each in (frames,) if reference is None else (frames, reference):
             if not (isinstance(each, Sized) and hasattr(each, "__getitem__")):
                 raise OptionError(f"a {type(each).__name__} has no frames by number: use stream(), or make it a list")
-        if reference is not None and len(reference) != len(frames):
-            raise OptionError(f"the reference has {len(reference)} frames, but the clip has {len(frames)}")
+        if reference is not None:
+            self._options.check_reference()
+            if len(reference) != len(frames):
+                raise OptionError(f"the reference has {len(reference)} frames, but the clip has {len(frames)}")
         return _Clip(self, frames, reference, Meaning(bits, interlaced, full_range))
 
     def denoise(
@@ -133,7 +142,7 @@ class Denoiser:
         return open_backend(self._keywords.get("accelerators"), self._keywords.get("device"))
 
     def _engine(self, layout: Layout, length: int, reference: bool) -> Engine:
-        return new_engine(self._backend(), layout, self._options, length, reference)
+        return Engine(self._backend(), layout, self._options, length, reference=reference)
 
 
 def _references(frames: Iterable[Any], form: FrameForm) -> Iterator[Planes]:

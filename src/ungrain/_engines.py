@@ -42,11 +42,6 @@ def options_from(keywords: Mapping[str, Any]) -> Options:
     return Options(**filtering)
 
 
-def new_engine(backend: Backend, layout: Layout, options: Options, frames: int | None, reference: bool) -> Engine:
-    extra: dict[str, Any] = {"reference": True} if reference else {}
-    return Engine(backend, layout, options, frames, **extra)
-
-
 class Engines:
     """Lends engines, and keeps the last ones that came back, since each allocates and loads a lot. Thread-safe."""
 
@@ -62,7 +57,7 @@ class Engines:
         engine = self._idle.pop(key, None)
         if engine is None:
             self._keep(_MOST_IDLE - 1)
-            engine = new_engine(backend, layout, options, frames, reference)
+            engine = Engine(backend, layout, options, frames, reference=reference)
         yield engine
         self._idle[key] = engine
         self._keep(_MOST_IDLE)

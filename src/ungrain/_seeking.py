@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Generator, Iterator
-from typing import Any, Protocol
+from typing import Protocol
 
 from ungrain.filters.engine import Engine
 from ungrain.filters.layout import Planes
@@ -116,8 +116,8 @@ class Seeker:
     def _restart(self, start: int) -> Generator[Planes, None, None]:
         self._stop()
         feed = self._feed = _Feed(range(self._first_for(start), self._length))
-        extra: dict[str, Any] = {"references": feed.references()} if self._reference else {}
-        self._run = self.engine.run(feed.frames(), feed.numbers.start, start, cuts=feed.cuts, **extra)
+        references = feed.references() if self._reference else None
+        self._run = self.engine.run(feed.frames(), feed.numbers.start, start, cuts=feed.cuts, references=references)
         return self._run
 
     def _stop(self) -> None:
