@@ -85,13 +85,14 @@ def load_driver() -> CudaDriver:
     return CudaDriver(library)
 
 
+def _load_from_wheels(linux: str, windows: str) -> None:
+    pattern = f"nvidia/*/bin/**/{windows}" if sys.platform == "win32" else f"nvidia/*/lib/{linux}"
+    load_first(str(path) for each in sys.path if Path(each).is_absolute() for path in Path(each).glob(pattern))
+
+
 def _prefer_nvrtc_12() -> None:
     """cuda-bindings takes an NVRTC that is already loaded, and otherwise the newest that it finds."""
-    folders = [Path(each, "nvidia", "cuda_nvrtc") for each in sys.path if Path(each).is_absolute()]
-    if sys.platform == "win32":
-        load_first(str(path) for each in folders for path in each.glob("bin/nvrtc-builtins64_12*.dll"))
-    name = "bin/nvrtc64_120_0.dll" if sys.platform == "win32" else "lib/libnvrtc.so.12"
-    load_first([*(str(each / name) for each in folders), Path(name).name])
+    _load_from_wheels("libnvrtc.so.12", "nvrtc64_120_0.dll")
 
 
 class Nvrtc:
@@ -114,6 +115,8 @@ class Nvrtc:
         known = [each for each in nvrtc.nvrtcGetSupportedArchs()[1] if each <= architecture]
         if not known:
             raise Absent(f"NVRTC {major} has dropped compute capability {architecture / 10}; {cure}")
+        # NVRTC opens this by name alone, and not every wheel tells the loader where it is.
+        _load_from_wheels(f"libnvrtc-builtins.so.{major}.{minor}", f"nvrtc-builtins64_{major}{minor}.dll")
         self._nvrtc = nvrtc
         self._exact = architecture in known  # if not, the card is newer than NVRTC and the driver finishes the job
         self._options = [f"--gpu-architecture={'sm' if self._exact else 'compute'}_{max(known)}", *_OPTIONS]
