@@ -347,3 +347,27 @@ def test_y4m_output_names_all_that_it_drops(tmp_path, film):
     warnings = copy(film, tmp_path / "out.y4m")
     assert "the audio, the subtitles, the attachments, the chapters and the title" in warnings
     assert "variable frame rate" in copy(make(tmp_path / "in.mkv", times=UNEVEN), tmp_path / "uneven.y4m")
+
+
+def test_audio_packets_shorter_than_a_millisecond_do_not_drift(tmp_path):
+    def add_audio(output):
+        output.add_stream("pcm_s16le", 48000, layout="mono")
+        output.start_encoding()
+        for start in range(0, 9600, 40):
+            packet = av.Packet(bytes(80))
+            packet.pts, packet.dts, packet.time_base = start, start, Fraction(1, 48000)
+            packet.stream = output.streams[1]
+            output.mux(packet)
+
+    source = make(tmp_path / "in.mkv", 5, prepare=add_audio)
+    copy(source, tmp_path / "out.mkv")
+    assert packets_of(tmp_path / "out.mkv", 1)[-1][0] == packets_of(source, 1)[-1][0] == 0.199
+
+
+@pytest.mark.parametrize("suffix", ["mkv", "mp4"])
+def test_a_range_far_into_a_film_finds_its_subtitles(tmp_path, suffix):
+    cues = [(1000 * second, 1000 * second + 9000, b"%d" % second) for second in range(0, 200, 10)]
+    times = list(range(0, 200_000, 2000))
+    source = make(tmp_path / "in.mkv", times=times, options={"g": "5"}, subtitles=[("subrip", cues)])
+    copy(source, target := tmp_path / f"out.{suffix}", frames="77:82")
+    assert texts_of(target, 1, skip=2 * (suffix == "mp4")) == [(0, 5000, "150"), (6000, 10_000, "160")]

@@ -8,9 +8,13 @@ _JUMP_SECONDS = Fraction(1, 2)
 
 
 class Clock:
-    """Leaves sound timestamps alone. Fills in missing ones, parts equal ones, and carries on after a jump back."""
+    """Leaves sound timestamps alone. Fills in missing ones, parts equal ones, and carries on after a jump back.
 
-    def __init__(self, time_base: Fraction) -> None:
+    Unless `strict`, equal ones stay equal: packets of TrueHD are shorter than Matroska's millisecond.
+    """
+
+    def __init__(self, time_base: Fraction, *, strict: bool = True) -> None:
+        self._least_step = int(strict)
         self._jump = _JUMP_SECONDS / time_base
         self._offset = 0
         self._last: int | None = None
@@ -23,6 +27,6 @@ class Clock:
                 self._offset += self._due - time
                 time = self._due
             else:
-                time = self._last + 1
+                time = self._last + self._least_step
         self._last, self._due = time, time + max(1, duration)
         return time

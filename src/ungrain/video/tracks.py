@@ -92,10 +92,10 @@ class Track(ABC):
 
     stream: Any
 
-    def __init__(self, source: Any, window: Window) -> None:
+    def __init__(self, source: Any, window: Window, *, strict: bool = False) -> None:
         self._window = window
         self._tick = time_base_of(source)
-        self._clock = None if source.type == "subtitle" else Clock(self._tick)
+        self._clock = None if source.type == "subtitle" else Clock(self._tick, strict=strict)
 
     def place(self, packet: Any) -> Fraction:
         """Repair the packet's timestamps, and return when it is due."""
@@ -116,7 +116,7 @@ class CopiedTrack(Track):
     """`earliest` is the lowest time that the container can hold for it."""
 
     def __init__(self, source: Any, stream: Any, window: Window, earliest: Fraction | None = None) -> None:
-        super().__init__(source, window)
+        super().__init__(source, window, strict=stream.container.format.name in ("mp4", "mov"))
         self.stream, self._earliest = stream, earliest
         self._is_subtitle = source.type == "subtitle"
 
