@@ -25,7 +25,7 @@ _UNGUIDED = ("sharpness", "floor", "tile_sharpness", "tile_floor", "falloff", "m
 
 
 class Trial:
-    """Scores weights with one set of options."""
+    """Scores weights with one set of options, on the middle frame of each pair."""
 
     def __init__(self, options: Options, pairs: Pairs) -> None:
         self._engine, self._pairs = (
@@ -42,8 +42,9 @@ class Trial:
             plane.weights = weights
         scores = []
         for clean, noisy in self._pairs:
-            result = zip(*self._engine.run(zip(*noisy, strict=True)), strict=True)
-            errors = [np.mean((np.array(a, np.float32) - b) ** 2) for a, b in zip(result, clean, strict=True)]
+            middle = len(clean[0]) // 2
+            (result,) = self._engine.run(zip(*noisy, strict=True), start=middle, stop=middle + 1)
+            errors = [np.mean((a.astype(np.float32) - b[middle]) ** 2) for a, b in zip(result, clean, strict=True)]
             scores.append(np.average(10 * np.log10(255**2 / np.array(errors)), weights=(6, 1, 1)))
         return float(np.mean(scores))
 

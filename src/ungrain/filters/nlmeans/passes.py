@@ -77,6 +77,7 @@ class Blender:
         self._table = launcher.backend.buffer(output.slots * blend.ROW * 4)
         self._blend = launcher.prepare(
             blend.blend,
+            [{}],  # tuned among the group sizes
             patch=patch,
             strips=self._strips,
             guided=guide is not noisy,
@@ -189,7 +190,7 @@ class _PlaneFilter:
         assert self._analysis
         models = np.stack([self._analysis.noise.model(frame)[self._place] for frame in frames])
         found = models[:, CURVE_START : CURVE_START + blend.KNOTS] if by_brightness else overall_sigma(models)[:, None]
-        return found * np.float32(strength)
+        return np.asarray(found * strength, np.float32)
 
 
 def _drift(analysis: Analysis, canvas: Canvas) -> int:

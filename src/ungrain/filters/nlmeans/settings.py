@@ -9,8 +9,8 @@ from ungrain.filters.options import Options
 from ungrain.filters.prefilters import Prefilter, parse_prefilter
 
 # From `python -m fitting.nlmeans`.
-CLASSIC = Weights(sharpness=1.0, boost=3.0)
-HQ = Weights(sharpness=0.7, boost=2.0, falloff=0.1, moved_falloff=0.2, floor=1.5, tile_sharpness=0.7, tile_floor=2.0)
+CLASSIC = Weights(sharpness=0.8, boost=3.0)
+HQ = Weights(sharpness=0.62, boost=2.0, falloff=0.16, moved_falloff=0.32, floor=2.4, tile_sharpness=0.7, tile_floor=2.0)
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Settings:
 def settings_for(options: Options) -> Settings:
     tracked = options.algorithm == "nlmeans-hq"
     given = (options.temporal_radius, options.patch_radius, options.search_radius)
-    defaults = (3, 2, 2) if tracked else (0, 3, 7)  # the classic filter's are FFmpeg's
+    defaults = (4, 2, 2) if tracked else (0, 3, 7)  # the classic filter's are FFmpeg's
     temporal, patch, search = (
         usual if each is None else int(each) for each, usual in zip(given, defaults, strict=True)
     )
