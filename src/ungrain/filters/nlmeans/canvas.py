@@ -55,8 +55,8 @@ class Canvas:
     def fill(self, frames: range) -> None:
         ring, source = self.ring, self.source
         self._stretch(
-            Grid(tiles(ring.width), tiles(ring.height), len(frames), self.margin * 2 + PATCH),
-            *source.at(frames.start),
+            Grid(tiles(ring.width), tiles(ring.height), len(frames), self.margin + PATCH),
+            *_shifted(source.at(frames.start), -self.margin),
             source.samples.scale,
             source.width,
             source.height,
@@ -66,5 +66,10 @@ class Canvas:
 
     def at(self, frame: int) -> tuple[Rows, int]:
         """Like `Ring.at`, with bands counted in rows of the picture."""
-        rows, cursor = self.ring.at(frame)
-        return replace(rows, origin=rows.origin + self.margin * rows.row_bytes), cursor
+        return _shifted(self.ring.at(frame), self.margin)
+
+
+def _shifted(arguments: tuple[Rows, int], by: int) -> tuple[Rows, int]:
+    """A ring's arguments for a launch whose row 0 is the ring's row `by`."""
+    rows, cursor = arguments
+    return replace(rows, origin=rows.origin + by * rows.row_bytes), cursor
