@@ -53,6 +53,13 @@ def _varied(clip: Clip, random: np.random.Generator) -> Clip:
         planes = [_to_bytes(_blurred(plane.astype(np.float32), blur)[0]) for plane in planes]
     if length > 3 and random.random() < 0.15:  # a camera on a tripod
         planes = [np.repeat(plane[:1], length, 0) for plane in planes]
+    if random.random() < 0.1:  # a fade
+        planes[0] = _to_bytes(16 + (planes[0] - 16.0) * np.linspace(1, random.uniform(0.4, 1), length)[:, None, None])
+    if random.random() < 0.15:  # sparks, rain and the like, which last one frame
+        planes[0] = planes[0].copy()
+        for frame, row, column, size in random.integers((0, 0, 0, 1), (length, SIDE, SIDE, 5), (20 * length, 4)):
+            speck = planes[0][frame, row : row + size, column : column + size]
+            speck[:] = _to_bytes(speck + random.uniform(-120, 120))
     return planes
 
 
@@ -74,7 +81,7 @@ def pair(clip: Clip, seed: int) -> tuple[Clip, Clip]:
     random = np.random.default_rng(seed)
     clean = _varied(clip, random)
     coded = random.random() < 0.25
-    sigma = np.exp(random.uniform(*np.log((5, 16) if coded else (3, 28))))
+    sigma = np.exp(random.uniform(*np.log((5, 16) if coded else (3, 30))))
     plain = not coded and random.random() < 0.55
     curve = np.interp(clean[0], (0, 128, 255), (1, 1, 1) if plain else np.exp(random.uniform(-0.7, 0.2, 3)))
     chroma = sigma * (1 if plain else random.uniform(0.35, 1))

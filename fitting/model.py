@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fitting.samples import WINDOW_2D, Sample, inverse
-from ungrain.filters.gain import ENERGY_FLOOR, MEAN_ENERGY, PLAIN_INPUTS, WEIGHT_OCTAVES
+from ungrain.filters.gain import ENERGY_FLOOR, LEVELS, MEAN_ENERGY, PLAIN_INPUTS, WEIGHT_OCTAVES
 
 _ONLY_MOVING = {"still", "still_near", "slower", "band"}
 _MIRRORED = torch.eye(8)[[1, 0, 1, 2, 3, 4, 5, 6]] + torch.eye(8)[[1, 2, 3, 4, 5, 6, 7, 6]]
@@ -42,6 +42,7 @@ def inputs_of(sample: Sample, names: tuple[str, ...]) -> dict[str, Tensor]:
     found |= {"still": found["guide_own"][:, :1], "still_near": found["guide_near"][:, :1]}
     found |= {"slower": found["guide_near"].roll(1, 1), "chroma": sample.chroma, "members": sample.members}
     found |= {"frequency": _FREQUENCY.to(near.device), "band": torch.arange(8.0, device=near.device)[:, None]}
+    found["level"] = (sample.deviation**2).mean(2, True).sqrt().clamp(*LEVELS)
     return {name: (found[name] if name in PLAIN_INPUTS else _rough_log(found[name])).expand_as(own) for name in names}
 
 

@@ -15,7 +15,7 @@ from fitting.model import Pass, Shape
 from fitting.samples import Sample
 from ungrain.filters.recipes import Recipe
 
-DEVICE = "cuda" if os.path.exists("/dev/nvidiactl") and torch.backends.cuda.is_built() else "cpu"
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _PLANES = (0, 0, 0, 0, 0, 0, 1, 2)  # the score weighs luma 6 to 1 to 1
 
 
@@ -29,10 +29,17 @@ def _gather_some(recipe: Recipe, footage: list[clips.Clip], seeds: range, groups
     return [[part.numpy() for part in sample] for sample in found]
 
 
+def _stay_on_one_core(cores: multiprocessing.Queue) -> None:
+    os.sched_setaffinity(0, {cores.get()})
+
+
 def gather(recipe: Recipe, footage: list[clips.Clip], seeds: range, groups: int) -> list[Sample]:
     """Samples for the recipe's last pass, eight from each seed."""
-    workers = len(os.sched_getaffinity(0))
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+    context, workers = multiprocessing.get_context("spawn"), len(os.sched_getaffinity(0))
+    cores = context.Queue()
+    for core in os.sched_getaffinity(0):
+        cores.put(core)
+    with ProcessPoolExecutor(workers, context, _stay_on_one_core, (cores,)) as pool:
         parts = [pool.submit(_gather_some, recipe, footage, seeds[at::workers], groups) for at in range(workers)]
         return [Sample(*(torch.from_numpy(x).to(DEVICE) for x in each)) for part in parts for each in part.result()]
 

@@ -15,6 +15,7 @@ pass the noisy group itself. Inputs, each the rough logarithm of an energy unles
 | band | temporal band | its number, not a logarithm |
 | band_total, guide_total | temporal band | its whole energy |
 | moving_total | group | the sum of `moving` |
+| level | group | the noise's deviation in 8-bit units, held within `LEVELS` |
 | chroma, members | group | 0 or 1; how many members are from different frames; not logarithms |
 """
 
@@ -30,10 +31,11 @@ from typing import Any
 from ungrain import lanes
 from ungrain.lanes import Value
 
-SHARED_INPUTS = frozenset({"band", "band_total", "guide_total", "moving_total", "chroma", "members"})
+SHARED_INPUTS = frozenset({"band", "band_total", "guide_total", "moving_total", "level", "chroma", "members"})
 PLAIN_INPUTS = frozenset({"frequency", "band", "chroma", "members"})
 ENERGY_FLOOR = 1 / 64  # added to every energy, so that its logarithm is finite
 MEAN_ENERGY = 16.0  # stands in for the group's mean, whose size says nothing about its neighbours
+LEVELS = (3.0, 30.0)  # the range of noise that the networks were fitted on
 WEIGHT_OCTAVES = (4, 10)  # weights run from 16 to 1024
 
 _ONE = 127 << 23

@@ -23,12 +23,28 @@ class Recipe:
     passes: tuple[Pass, ...]
 
 
-_ON_NOISE = Matching(window=16, rounds=2, penalty=5)
+_ON_NOISE = Matching(window=16, rounds=2, penalty=8)
 _ON_ESTIMATE = Matching(window=8, rounds=2, penalty=12)
+_HASTY = Matching(window=16, rounds=1, penalty=8)
+_BY_MOTION = Matching(window=8, rounds=0, penalty=0)  # noisy chroma matches worse than luma's motion predicts
 
+# Base has the least radius because each pass holds 8 bytes for every sample within it, and 4K must fit a small card.
 RECIPES = {
-    "veryfast": Recipe(4, (0, 1, 2), (Pass("first", _ON_NOISE, _ON_NOISE),)),
-    "base": Recipe(4, (1, 2), (Pass("first", _ON_NOISE, _ON_NOISE), Pass("second", _ON_ESTIMATE, _ON_ESTIMATE))),
+    "veryfast": Recipe(7, (0, 1), (Pass("first-small", _HASTY, _BY_MOTION),)),
+    "fast": Recipe(7, (0, 1), (Pass("first-large", _ON_NOISE, _BY_MOTION),)),
+    "base": Recipe(4, (0, 1), (Pass("first-small", _HASTY, _BY_MOTION), Pass("second-small", _ON_ESTIMATE, _BY_MOTION))),
+    "slow": Recipe(
+        7, (1, 2), (Pass("first-large", _ON_NOISE, _BY_MOTION), Pass("second-large", _ON_ESTIMATE, _ON_ESTIMATE, 2))
+    ),
+    "veryslow": Recipe(
+        7,
+        (1, 2),
+        (
+            Pass("first-large", _ON_NOISE, _BY_MOTION, 2),
+            Pass("second-large", _ON_ESTIMATE, _ON_ESTIMATE, 2),
+            Pass("third", _ON_ESTIMATE, _ON_ESTIMATE, 4),
+        ),
+    ),
 }
 
 

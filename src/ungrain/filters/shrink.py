@@ -8,7 +8,7 @@ from ungrain import lanes
 from ungrain.filters import dct
 from ungrain.filters.aggregate import CHANGE_SCALE, LARGEST_CHANGE, WINDOW, lane_window
 from ungrain.filters.bands import near, total
-from ungrain.filters.gain import ENERGY_FLOOR, MEAN_ENERGY, Gain, Network, rough_log
+from ungrain.filters.gain import ENERGY_FLOOR, LEVELS, MEAN_ENERGY, Gain, Network, rough_log
 from ungrain.filters.motion import luma_beneath
 from ungrain.filters.noise_model import CURVE_START, CURVE_STEP, MODEL_FLOATS
 from ungrain.filters.rings import PATCH, Frames, locate
@@ -200,7 +200,8 @@ def shrink(
             energy = lanes.fma(band, band, energy)
         moving[across] = energy
 
-    shrinker = _Shrinker(gain, _band(moving, 0), {"chroma": chroma.to_float(), "members": job.members.to_float()})
+    facts = {"chroma": chroma.to_float(), "members": job.members.to_float()}
+    shrinker = _Shrinker(gain, _band(moving, 0), facts | {"level": rough_log(lanes.clamp(level, *LEVELS))})
     _shrink_bands(shrinker, group, guiding, unrolled)
 
     removed = Local(MEMBERS)

@@ -1,0 +1,62 @@
+"""Fit the gains on clean 4:2:0 clips of at least 256x256 pixels and 14 frames, and write them into the source tree.
+
+    python -m fitting anime.mkv calendar.mkv rafting.mkv
+
+Each gain is fitted where a preset first uses it, on what the passes before it really produce.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from fitting import clips, train
+from fitting.model import Shape
+from ungrain.filters import gain
+from ungrain.filters.recipes import RECIPES, Recipe
+
+_SHARED = ("band", "band_total", "moving_total", "level", "chroma", "members")
+_NOISY = ("own", "near", "wide", "moving", "still_near")
+_MORE = ("still", "moving_near", "frequency")
+_GUIDED = ("guide_total", "guide_own", "guide_near", "surprise")
+_LARGE_GUIDED = Shape((*_SHARED, *_GUIDED, *_NOISY, *_MORE, "guide_wide", "slower"), (16,), (16,), outputs=2)
+
+SHAPES = {
+    "first-small": Shape((*_SHARED, *_NOISY), (6,), (4,)),
+    "first-large": Shape((*_SHARED, *_NOISY, *_MORE), (16,), (12,)),
+    "second-small": Shape((*_SHARED, *_GUIDED, "near"), (8,), (4,), outputs=2),
+    "second-large": _LARGE_GUIDED,
+    "third": _LARGE_GUIDED,
+}
+
+
+def recipe_ending_in(name: str) -> Recipe:
+    """With two layers at most in the last pass, so that a sample of a few hundred groups spans a useful region."""
+    for recipe in RECIPES.values():
+        for number, stage in enumerate(recipe.passes):
+            if stage.gain == name:
+                return replace(recipe, passes=(*recipe.passes[:number], replace(stage, layers=min(stage.layers, 2))))
+    raise LookupError(f"no preset uses {name}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("clips", type=Path, nargs="+")
+    parser.add_argument("--only", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--pairs", type=int, default=240, help="noisy clips to make (default 240)")
+    parser.add_argument("--steps", type=int, default=2500)
+    arguments = parser.parse_args()
+    footage = [clips.read(path) for path in arguments.clips]
+    for name in arguments.only:
+        recipe = recipe_ending_in(name)
+        layers = recipe.passes[-1].layers
+        data = train.gather(recipe, footage, range(arguments.pairs), 384 * layers)
+        model = train.train(SHAPES[name], data, arguments.steps, 8 // layers)
+        Path(gain.__file__).with_name("gains").joinpath(f"{name}.json").write_text(json.dumps(model.as_json()) + "\n")
+        print(f"{name}: {train.evaluate(model, data[:512]):.3f} dB on its own samples", flush=True)
+
+
+if __name__ == "__main__":
+    main()
