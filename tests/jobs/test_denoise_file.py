@@ -15,7 +15,8 @@ from ungrain.jobs import checks
 from ungrain.jobs.file import Job, Listener, run_job
 from ungrain.jobs.output import Draft
 from ungrain.jobs.span import Span
-from ungrain.video.y4m import Y4mSink, Y4mSource
+from ungrain.runtime.storage import DeviceFile
+from ungrain.video.y4m import Y4mSource
 
 CLIP = y4m(40, 64, 48)
 
@@ -187,9 +188,9 @@ def test_a_full_disk_is_named(source):
 @pytest.mark.parametrize(
     ("owner", "method", "error", "message"),
     [
-        (Y4mSource, "_read_frame", OSError(errno.EIO, "Input/output error"), "cannot read .*input/output error"),
-        (Y4mSource, "_read_frame", MemoryError(), "not enough memory"),
-        (Y4mSink, "write", UngrainError("the sink failed"), "the sink failed"),
+        (Y4mSource, "locate", OSError(errno.EIO, "Input/output error"), "cannot read .*input/output error"),
+        (Y4mSource, "locate", MemoryError(), "not enough memory"),
+        (DeviceFile, "write_async", UngrainError("the sink failed"), "the sink failed"),
     ],
 )
 def test_a_failure_midway_gives_its_cause_and_spares_the_earlier_output(
@@ -212,8 +213,8 @@ def test_a_failure_midway_gives_its_cause_and_spares_the_earlier_output(
 
 def test_a_slow_writer_holds_the_reader_back_and_is_named(tmp_path, target, monkeypatch, cpu):
     (source := tmp_path / "long.y4m").write_bytes(y4m(400, 8, 8))
-    read, lead, real = [], [], Y4mSource._read_frame
-    monkeypatch.setattr(Y4mSource, "_read_frame", lambda *arguments: read.append(1) or real(*arguments))
+    read, lead, real = [], [], Y4mSource.locate
+    monkeypatch.setattr(Y4mSource, "locate", lambda *arguments: read.append(1) or real(*arguments))
     listener = Listener()
     listener.advance = lambda done: (lead.append(len(read) - done), time.sleep(0.003))
     result = run_job(Job(source, target, Options(strength=0)), lambda: cpu, listener)
