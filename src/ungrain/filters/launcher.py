@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import os
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -27,7 +28,17 @@ GROUP_SIZES_ONLY: Sequence[Constants] = ({},)
 _TRIAL_UNITS = (60_000, 10_000)
 _FASTEST_PIXEL_RATES = (2.5e9, 1.5e8)
 
-_compilers = ThreadPoolExecutor(8, "ungrain-compiler")
+_compilers: ThreadPoolExecutor
+
+
+def _start_compilers() -> None:
+    global _compilers
+    _compilers = ThreadPoolExecutor(8, "ungrain-compiler")
+
+
+_start_compilers()
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_start_compilers)  # the parent's pool would wait for threads that are gone
 
 
 class Grid(NamedTuple):
