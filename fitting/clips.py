@@ -55,6 +55,8 @@ def _varied(clip: Clip, random: np.random.Generator) -> Clip:
         planes = [np.repeat(plane[:1], length, 0) for plane in planes]
     if random.random() < 0.1:  # a fade
         planes[0] = _to_bytes(16 + (planes[0] - 16.0) * np.linspace(1, random.uniform(0.4, 1), length)[:, None, None])
+    if random.random() < 0.05:  # a flash
+        planes[0] = _to_bytes(planes[0] + random.uniform(10, 60) * (np.arange(length) == length // 2)[:, None, None])
     if random.random() < 0.15:  # sparks, rain and the like, which last one frame
         planes[0] = planes[0].copy()
         for frame, row, column, size in random.integers((0, 0, 0, 1), (length, SIDE, SIDE, 5), (20 * length, 4)):

@@ -179,13 +179,15 @@ def finish(
 class Aggregator:
     """One plane's sums in one pass, and the estimates made from them."""
 
-    def __init__(self, launcher: Launcher, plane: Plane, noisy: Ring, span: int, batch: int, *, last: bool) -> None:
-        """A launch's groups touch `span` frames, and so do the next pass's."""
-        backend, size = launcher.backend, (plane.width, plane.height)
+    def __init__(
+        self, launcher: Launcher, plane: Plane, noisy: Ring, batch: int, spread: int, next_radius: int | None
+    ) -> None:
+        """Groups write `spread` frames each way. Those of the next pass, if there is one, read `next_radius`."""
+        backend, size, last = launcher.backend, (plane.width, plane.height), next_radius is None
         self._plane, self._noisy, self._last = plane, noisy, last
-        self.changes, self.weights = (Ring(backend, *size, span, _SUMS) for _ in range(2))
-        self.estimates = Ring(backend, *size, batch if last else span, plane.estimates)
-        self.bytes = None if last else Ring(backend, *size, span)
+        self.changes, self.weights = (Ring(backend, *size, batch + 2 * spread, _SUMS) for _ in range(2))
+        self.estimates = Ring(backend, *size, batch + 2 * (next_radius or 0), plane.estimates)
+        self.bytes = None if last else Ring(backend, *size, self.estimates.slots)
         self._totals = backend.buffer(batch * tiles(plane.height) * _TOTAL_WORDS * 4)
         self._means = backend.buffer(max(batch, LANES) * 4)
         constants = {"noisy_element": noisy.samples.element, "estimate_element": plane.estimates.element, "last": last}

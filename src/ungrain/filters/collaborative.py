@@ -78,12 +78,15 @@ class PlanePass:
         self._brightness = analysis.motion.pyramid[BRIGHTNESS_LEVEL]
         matching = stage.chroma if plane.chroma else stage.luma
         self.tracker = Tracker(launcher, plane, analysis.motion, analysis.drift, matching)
-        span, last = 2 * recipe.radius + analysis.batch, number == len(recipe.passes) - 1
-        self.aggregator = Aggregator(launcher, plane, self._noisy, span, analysis.batch, last=last)
+        self._spread, last = recipe.spread, number == len(recipe.passes) - 1
+        self.aggregator = Aggregator(
+            launcher, plane, self._noisy, analysis.batch, recipe.spread, None if last else recipe.radius
+        )
         self._shrink = launcher.prepare(
             shrink,
             _CPU_VARIANTS if launcher.on_cpu else _GPU_VARIANTS,
             gain=load_gain(stage.gain),
+            quiet=stage.quiet,
             noisy_element=self._noisy.samples.element,
             guide_element=self.guide.samples.element,
         )
@@ -108,14 +111,10 @@ class PlanePass:
             *self._brightness.whole(first),
             *self._plane.shift,
             int(self._plane.chroma),
+            self._spread,
             self.aggregator.changes.at(first)[0],
             *self.aggregator.weights.at(first),
         )
-
-
-def delay(recipe: Recipe) -> int:
-    """Frames from the first pass's references to the finished estimate."""
-    return recipe.radius * (2 * len(recipe.passes) - 1)
 
 
 class Collaborative:
@@ -131,7 +130,7 @@ class Collaborative:
             self.passes.append([PlanePass(launcher, analysis, at, recipe, number, earlier.get(at)) for at in strengths])
             earlier = {each.index: each.aggregator for each in self.passes[-1]}
         self.estimates: dict[int, Ring] = {index: aggregator.estimates for index, aggregator in earlier.items()}
-        self.lag = analysis.lag + delay(recipe)
+        self.lag = analysis.lag + recipe.delay
         self._most_jobs = analysis.batch
         self._jobs = backend.buffer(self._most_jobs * JOB_BYTES)
         self._models = backend.buffer(analysis.batch * len(analysis.planes) * MODEL_FLOATS * 4)
@@ -145,17 +144,14 @@ class Collaborative:
 
     def step(self, step: Step) -> None:
         """Afterwards `estimates` hold `step.frames(self.lag)`."""
-        analysis, radius = self._analysis, self._recipe.radius
-        layers = range(0)
+        recipe, layers = self._recipe, range(0)
         for number, planes in enumerate(self.passes):
-            lag, layers = (
-                analysis.lag + 2 * radius * number,
-                range(layers.stop, layers.stop + self._recipe.passes[number].layers),
-            )
+            lag = self._analysis.lag + recipe.lag_of(number)
+            layers = range(layers.stop, layers.stop + recipe.passes[number].layers)
             useful = widened(step.wanted, self.lag - lag)
             if references := overlap(step.frames(lag), useful):
                 self._filter(planes, references, layers)
-            if finished := overlap(step.frames(lag + radius), widened(useful, radius)):
+            if finished := overlap(step.frames(lag + recipe.spread), widened(useful, recipe.spread)):
                 for each in planes:
                     each.aggregator.run(finished)
 

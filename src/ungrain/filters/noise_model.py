@@ -59,15 +59,19 @@ def fit(results: NDArray[np.float32]) -> NDArray[np.float32]:
     count = np.where(in_frame, counts[:, 1], counts[:, 0])
     weight = chosen[:, :, 0] + _TINY
     variance, doubt = chosen[:, :, 1] / weight + _LEAST_DEVIATION**2, chosen[:, :, 2] / weight
-    variance[..., 0] = np.where(in_frame, (variance[..., 1] + variance[..., 8]) / 2, variance[..., 0])
+    # Band 0 cannot be read within a frame, and through time it reads every change of light.
+    beside = (variance[..., 1] + variance[..., 8]) / 2
+    variance[..., 0] = np.where(in_frame, beside, np.minimum(variance[..., 0], 1.6 * beside))
     level = variance.mean(2)
 
     # Where even the least doubted groups hold more than their readings, texture or motion is in the readings too.
     excess = np.maximum(doubt.mean(2) / level - 1, 0)
     trust = count / (1 + (excess / 0.2) ** 2)
     # One frame cannot tell texture from noise, except by its being absent at some other brightness.
-    quietest = np.where(in_frame & (count > 0.03 * count.sum(1, keepdims=True)), level, np.inf).min(1, keepdims=True)
-    trust = np.where(in_frame, trust * np.minimum(1.5 * quietest / level, 1) ** 3, trust) + _TINY
+    quietest = np.where(count > 0.03 * count.sum(1, keepdims=True), level, np.inf).min(1, keepdims=True)
+    believed = np.where(in_frame, np.minimum(1.3 * quietest / level, 1), 1)
+    trust = trust * believed**3 + _TINY
+    variance, level = variance * np.sqrt(believed)[..., None], level * np.sqrt(believed)
     trust /= trust.sum(1, keepdims=True)
 
     # A brightness with next to no noise says little about its spectrum.

@@ -60,15 +60,14 @@ def algorithm_for(options: Options) -> Algorithm:
 
 def _collaborative(options: Options) -> Algorithm:
     recipe = recipe_for(options)
-    delay = collaborative.delay(recipe)
 
     def build(launcher: Launcher, inputs: Inputs, given: dict[int, float | None]) -> Filter:
         assert inputs.analysis
         strengths = {place: 1.0 if strength is None else strength for place, strength in given.items()}
         return collaborative.Collaborative(launcher, inputs.analysis, recipe, strengths)
 
-    needs = Needs(max(delay, recipe.radius), recipe.radius, recipe.motion_rounds)
-    return Algorithm(delay + ANALYSIS_REACH, needs, build)
+    needs = Needs(recipe.delay - recipe.spread + recipe.radius, recipe.radius, recipe.motion_rounds)
+    return Algorithm(recipe.delay + ANALYSIS_REACH, needs, build)
 
 
 def _nlmeans(options: Options) -> Algorithm:

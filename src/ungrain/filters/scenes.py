@@ -52,7 +52,9 @@ def compare(
     there = here.plus(Point.unpacked(vectors.memory[vectors.index(2 * frame, column, row)]))
     now = small.patch(small.index(frame, *here))
     moved, unmoved = (small.patch(small.index(frame - 1, *place)) for place in (there, here))
-    residuals = [_spread([a - b for a, b in zip(now, before, strict=True)]) for before in (moved, unmoved)]
+    gaps = [[a - b for a, b in zip(now, before, strict=True)] for before in (moved, unmoved)]
+    residuals = [_spread(gap) for gap in gaps]
+    brightening = lanes.sum_across(total(gaps[1])) + 2 >> 2  # in sixteenths of a step
     contrast = _spread(now) + _spread(unmoved)
 
     large = Frames(fine, fine_cursor)
@@ -71,6 +73,9 @@ def compare(
         lanes.minimum(*residuals) >> 6,
         contrast >> 6,
         change,
+        brightening,
+        brightening * brightening + 8 >> 4,  # 2**20 at most, and a row has 2**9 cells
+        (lane & 0) + 1,
     ]
     sums = lane & 0
     for position, field in enumerate(fields):
@@ -86,6 +91,14 @@ class Difference(NamedTuple):
     residual: int  # what motion and a change of brightness leave unexplained, at quarter size
     contrast: int  # of both frames, at quarter size
     change: int  # with no motion, at full size, on four times as many pixels as the two above
+    brightening: int  # of each cell as a whole
+    squared_brightening: int  # over 16
+    all_cells: int
+
+    @property
+    def unevenness(self) -> float:
+        """The variance of the cells' change in brightness, which shows a cut through the heaviest noise."""
+        return 16 * self.squared_brightening / self.all_cells - (self.brightening / self.all_cells) ** 2 + 4
 
     @property
     def is_repeat(self) -> bool:
@@ -102,6 +115,9 @@ def is_cut(this: Difference, before: list[Difference], after: list[Difference]) 
         return this.residual * 4 > 0.4 * this.change  # white noise alone gives 0.25
     # The least of each side, so that the other end of a one-frame shot does not hide this one.
     if this.residual > 1.3 * max(min(side) for side in sides):
+        return True
+    usual = max(min(each.unevenness for each in side[:2]) for side in (before, after) if side)
+    if this.residual > 0.42 * this.contrast and this.unevenness > usual * (5 + 200 / this.all_cells):
         return True
     if len(sides) == 1:
         return False

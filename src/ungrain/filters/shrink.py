@@ -16,7 +16,6 @@ from ungrain.filters.tracks import MEMBERS, JobRow, group_index, members_of
 from ungrain.lanes import Float, Int, Local, Memory, Value, Variable
 
 
-
 def _steps(unrolled: bool) -> Iterable[Value | int]:
     return range(8) if unrolled else lanes.loop(8)
 
@@ -56,8 +55,8 @@ def _through_time(group: Local, across: Value | int, scale: Value) -> list[Value
 class _Shrinker:
     """Turns temporal bands of coefficients into the changes that remove their noise, one band at a time."""
 
-    def __init__(self, gain: Gain, moving: list[Value], shared: dict[str, Value]) -> None:
-        self._gain = gain
+    def __init__(self, gain: Gain, quiet: float, moving: list[Value], shared: dict[str, Value]) -> None:
+        self._gain, self._quiet = gain, quiet
         self._energies = {"moving": moving, "moving_near": near(moving)}
         self._shared = shared | {"moving_total": rough_log(lanes.sum_across(total(moving)))}
         self._slower = Local(8)
@@ -81,7 +80,13 @@ class _Shrinker:
             shared["band"] = number.to_float()
             energies["slower"] = _band(self._slower, 0)
         _set_band(self._slower, 0, energies["guide_near"])
-        return self._apply(network, shared, energies | self._energies, noisy, guide, still)
+        if still or not self._quiet:
+            return self._apply(network, shared, energies | self._energies, noisy, guide, still)
+        changes = Local(8)
+        _set_band(changes, 0, [-each for each in noisy])
+        with lanes.when(shared["guide_total"] > rough_log(lanes.maximum(self._quiet, 0.0))):
+            _set_band(changes, 0, self._apply(network, shared, energies | self._energies, noisy, guide, still))
+        return _band(changes, 0)
 
     def _apply(
         self,
@@ -154,11 +159,13 @@ def shrink(
     shift_x: Int,
     shift_y: Int,
     chroma: Int,
+    spread: Int,
     changes: Memory,
     weights: Memory,
     sum_cursor: Int,
     *,
     gain: Gain,
+    quiet: float,
     noisy_element: str,
     guide_element: str,
     unrolled: bool = False,
@@ -201,7 +208,7 @@ def shrink(
         moving[across] = energy
 
     facts = {"chroma": chroma.to_float(), "members": job.members.to_float()}
-    shrinker = _Shrinker(gain, _band(moving, 0), facts | {"level": rough_log(lanes.clamp(level, *LEVELS))})
+    shrinker = _Shrinker(gain, quiet, _band(moving, 0), facts | {"level": rough_log(lanes.clamp(level, *LEVELS))})
     _shrink_bands(shrinker, group, guiding, unrolled)
 
     removed = Local(MEMBERS)
@@ -216,13 +223,20 @@ def shrink(
     weight = gain.weight(lanes.sum_across(shrinker.kept.value), total(lanes.transpose(_band(removed, 0))) + 1.0)
 
     sums = Frames(changes, sum_cursor, "int32")
-    indices = sums.index(frame, *position)
+    indices = sums.index(job.frame + lanes.clamp(distance, -spread, spread), *position)
+    weight = lanes.where(abs(distance) <= spread, weight, 0)
     weights.view("int32").add(indices, weight)
     for member in _steps(unrolled):
-        rows = dct.backward_patch(_band(group, member))
-        index, window = lanes.from_lane(indices, member), lane_window() * lanes.from_lane(weight, member).to_float()
-        bound = float(LARGEST_CHANGE * CHANGE_SCALE)
-        amounts = [(lanes.clamp(rows[down], -bound, bound) * (window * WINDOW[down])).round() for down in range(PATCH)]
-        with lanes.owning(lanes.from_lane(position.y, member) >> 3):
-            for down, amount in enumerate(amounts):
-                sums.memory.add_row(index + sums.stride * down, amount)
+        index, own_weight, top_row = (lanes.from_lane(each, member) for each in (indices, weight, position.y))
+        # A GPU's shuffles are dear inside a branch, and a CPU gains by skipping the transform.
+        rows = dct.backward_patch(_band(group, member)) if unrolled else None
+        with lanes.when(own_weight > 0):
+            _add_patch(sums, index, top_row, rows or dct.backward_patch(_band(group, member)), own_weight)
+
+
+def _add_patch(sums: Frames, index: Value, top_row: Value, rows: list[Value], weight: Value) -> None:
+    window, bound = lane_window() * weight.to_float(), float(LARGEST_CHANGE * CHANGE_SCALE)
+    amounts = [(lanes.clamp(rows[down], -bound, bound) * (window * WINDOW[down])).round() for down in range(PATCH)]
+    with lanes.owning(top_row >> 3):
+        for down, amount in enumerate(amounts):
+            sums.memory.add_row(index + sums.stride * down, amount)

@@ -133,8 +133,10 @@ def survey(
         doubt, reading = (Variable(0.0, varying=True) for _ in range(2))
         for band in lanes.loop(job.members):
             value = total([bands[m * 8 + each_across] * transforms[weights + band * 8 + m] for m in range(MEMBERS)])
-            energy = lanes.where(band + each_across + lanes.lane() == 0, 0.0, value * value)
-            doubt.value = lanes.fma(energy, transforms[weights + 64 + band], doubt.value)
+            energy = value * value
+            # Patches' means are left out of the doubt, or a fade or a flash would cast doubt on everything.
+            doubted_energy = lanes.where(each_across + lanes.lane() == 0, 0.0, energy)
+            doubt.value = lanes.fma(doubted_energy, transforms[weights + 64 + band], doubt.value)
             reading.value = lanes.fma(energy, transforms[weights + 72 + band], reading.value)
         doubted[each_across] = doubt.value
         records.store_row(at + 64 + each_across * 8, reading.value)
@@ -150,8 +152,10 @@ def survey(
         records.store_row(at + 64 + across * 8, reading_in_frame)
     whole = lanes.sum_across(total(own))
     doubts = [lanes.fma(around, 0.1, (whole - each) * (0.6 / 63)) for each, around in zip(own, near(own), strict=True)]
-    # Flat black or white is a bar or a clipped highlight. Any other flat colour is evidence of a clean picture.
-    blank = _has_flat_line(source.patch(lanes.from_lane(indices, job.place))) & ((level < 24.0) | (level > 228.0))
+    # Flat black or white is a bar or a clipped highlight, and a patch that is flat in part lies on the edge of one.
+    # Any other flat colour is evidence of a clean picture.
+    flat = _has_flat_line(source.patch(lanes.from_lane(indices, job.place)))
+    blank = flat & ((level < 24.0) | (level > 228.0) | (whole > 64.0))
     _record(records, at, counts, sheet + 1, doubts, lanes.where(blank, -1, bin_))
 
 
