@@ -70,7 +70,9 @@ class _CpuProgram(Program):
     def _launch(self, units: int, arguments: Sequence[Argument]) -> None:
         threads = min(self.backend.threads, units)
         chunk = min(self._group_size, -(-units // (threads * _CHUNKS_A_THREAD)))
-        values = [each._allocation.address + each._offset if isinstance(each, Buffer) else each for each in arguments]
+        values = list[Any](arguments)
+        for at in self._memory:
+            values[at] = values[at]._allocation.address + values[at]._offset
         job = ctypes.create_string_buffer(self._job.pack(0, units, chunk, threads, *values))
         helpers = [self.backend._pool.submit(self._work, job, arguments) for _ in range(threads - 1)]
         self._work(job, arguments)
