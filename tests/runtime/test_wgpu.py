@@ -3,6 +3,7 @@
 import _thread
 import gc
 import operator
+import re
 import subprocess
 import sys
 from functools import partial
@@ -125,3 +126,12 @@ def test_vulkan_itself_answers_what_wgpu_cannot(info):
     assert found.total_memory >= 1 << 26
     assert None not in (found.tensor_cores, found.ray_tracing, found.mesh_shaders, found.variable_rate_shading)
     assert None not in (found.async_compute, found.peer_to_peer, found.packed_dot_product)
+
+
+def test_kernels_shuffle_in_subgroups_where_those_are_wide_enough(gpu):
+    if gpu.accelerator != "vulkan" or not gpu.name.startswith(("llvmpipe", "NVIDIA")):
+        pytest.skip("needs a driver whose subgroups are known")
+    size = 32 if gpu.name.startswith("NVIDIA") else int(re.search(r"(\d+) bits", gpu.name)[1]) // 32
+    assert gpu.capabilities.subgroup_size == size
+    source = gpu.compile(kernels.compare_blocks.trace(shape=(8, 8))).source
+    assert ("subgroupShuffle" in source, gpu.group_sizes != (1,)) == (size >= 8, size >= 8)

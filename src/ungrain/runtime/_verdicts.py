@@ -18,7 +18,7 @@ from ungrain.runtime._cache import cache_folder, write_atomically
 from ungrain.runtime._probe import LONGEST_LIFETIME, Verdict, probe
 from ungrain.runtime._selectors import Accelerator, Device
 
-_FORMAT = "probes-1"
+_FORMAT = "probes-2"
 
 _VARIABLES = (
     *("CUDA_", "NVIDIA_", "__NV_", "__GL", "HIP_", "HSA_", "ROCR_", "ROCM_", "GPU_"),

@@ -24,6 +24,8 @@ _INSTANCE = _Type(1, 64)
 _PROPERTIES = _Type(1000059001, 840)
 _PCI_BUS = _Type(1000212000, 32)
 _DOT_PRODUCT = _Type(1000280001, 136)
+_SUBGROUP = _Type(1000094000, 32)
+_SUBGROUP_RANGE = _Type(1000225000, 32)
 _GROUP = _Type(1000070000, 288)
 _MEMORY = _Type(0, 520)
 _EXTENSION = _Type(0, 260)
@@ -35,6 +37,7 @@ class Report(NamedTuple):
     model: tuple[int, int]  # vendor and device
     name: str
     pci_address: str | None
+    subgroup_sizes: tuple[int, int]  # the least and the most
     capabilities: dict[str, Any]
 
 
@@ -65,9 +68,15 @@ def _report(vulkan: ctypes.CDLL, device: ctypes.c_void_p, linked: bool) -> Repor
         _text(each) for each in _listed(_EXTENSION, vulkan.vkEnumerateDeviceExtensionProperties, device, None)
     }
     properties, bus, dot_product, memory = map(_new, (_PROPERTIES, _PCI_BUS, _DOT_PRODUCT, _MEMORY))
+    subgroup, subgroup_range = _new(_SUBGROUP), _new(_SUBGROUP_RANGE)
     last = properties
-    for extension, part in ("VK_EXT_pci_bus_info", bus), ("VK_KHR_shader_integer_dot_product", dot_product):
-        if extension in extensions:
+    for extension, part in (
+        (None, subgroup),
+        ("VK_EXT_subgroup_size_control", subgroup_range),
+        ("VK_EXT_pci_bus_info", bus),
+        ("VK_KHR_shader_integer_dot_product", dot_product),
+    ):
+        if extension is None or extension in extensions:
             struct.pack_into("P", last, 8, ctypes.addressof(part))
             last = part
     vulkan.vkGetPhysicalDeviceProperties2(device, properties)
@@ -88,7 +97,9 @@ def _report(vulkan: ctypes.CDLL, device: ctypes.c_void_p, linked: bool) -> Repor
     }
     address = "{:04x}:{:02x}:{:02x}.{:x}".format(*struct.unpack_from("4I", bus, 16))
     known_address = address if "VK_EXT_pci_bus_info" in extensions else None
-    return Report(struct.unpack_from("II", properties, 24), _text(properties.raw[36:]), known_address, capabilities)
+    (usual,), (least, most) = struct.unpack_from("I", subgroup, 16), struct.unpack_from("II", subgroup_range, 16)
+    model, name = struct.unpack_from("II", properties, 24), _text(properties.raw[36:])
+    return Report(model, name, known_address, (least or usual, most or usual), capabilities)
 
 
 def _new(kind: _Type, count: int = 1) -> ctypes.Array[ctypes.c_char]:

@@ -104,7 +104,6 @@ class Adapter(NamedTuple):
     kind: str
     driver: str
     model: tuple[int, int]  # vendor and device
-    subgroup_sizes: tuple[int, int]
     limits: Any
 
     def has(self, feature: int) -> bool:
@@ -126,8 +125,7 @@ def adapters(accelerator: Accelerator) -> list[Adapter]:
         lib.wgpuAdapterGetLimits(handle, limits)
         name, kind = _text(info.device), _KINDS.get(info.adapterType, "virtual")
         driver = f"{_text(info.vendor)} {_text(info.description)}".strip()
-        model, sizes = (info.vendorID, info.deviceID), (info.subgroupMinSize, info.subgroupMaxSize)
-        found.append(Adapter(instance, handle, name, kind, driver, model, sizes, limits))
+        found.append(Adapter(instance, handle, name, kind, driver, (info.vendorID, info.deviceID), limits))
         lib.wgpuAdapterInfoFreeMembers(info[0])
     return found
 

@@ -286,9 +286,10 @@ def _in_words(buffer: Buffer) -> tuple[Buffer, Buffer, Buffer]:
     return buffer.slice(0, head), buffer.slice(head, body), buffer.slice(head + body)
 
 
-def _capabilities(adapter: Adapter, accelerator: Accelerator) -> Capabilities:
-    limits, (least, most) = adapter.limits, adapter.subgroup_sizes
-    wide_enough = least >= lanes.LANES or accelerator is Accelerator.METAL  # where wgpu gives the API's whole range
+def _capabilities(adapter: Adapter, subgroup_sizes: tuple[int, int] = (0, 0)) -> Capabilities:
+    """wgpu does not tell the size of subgroups. Where nothing else does, the test on opening has the last word."""
+    limits, (least, most) = adapter.limits, subgroup_sizes
+    wide_enough = least >= lanes.LANES if least else adapter.kind != "cpu"
     return Capabilities(
         tensor_cores=adapter.has(lib.WGPUNativeFeature_CooperativeMatrix) or None,  # wgpu hides much: no is not no
         ray_tracing=adapter.has(lib.WGPUNativeFeature_RayQuery) or None,
@@ -308,10 +309,11 @@ def find_devices(accelerator: Accelerator) -> list[DeviceInfo]:
     reports = _vulkan.reports() if found and accelerator is Accelerator.VULKAN else []
     devices = []
     for ordinal, (adapter, selector) in enumerate(zip(found, numbered(each.kind for each in found), strict=True)):
-        capabilities, address = _capabilities(adapter, accelerator), None
+        capabilities, address = _capabilities(adapter), None
         if report := next((each for each in reports if (each.model, each.name) == (adapter.model, adapter.name)), None):
             reports.remove(report)  # both list identical cards in the same order
-            capabilities, address = replace(capabilities, **report.capabilities), report.pci_address
+            capabilities = replace(_capabilities(adapter, report.subgroup_sizes), **report.capabilities)
+            address = report.pci_address
         devices.append(DeviceInfo(accelerator, selector, adapter.name, capabilities, address, ordinal))
     return devices
 
