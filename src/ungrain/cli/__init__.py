@@ -15,6 +15,9 @@ from ungrain.cli.messages import say
 
 # Each is a module of this package with a function `command`. Any other first word is a file to denoise.
 COMMANDS = {
+    "preview": "Compare a few frames before and after, at three strengths, on a page.",
+    "batch": "Denoise many files into a folder.",
+    "measure": "Print each scene's noise, or plot it.",
     "demo": "Make a short grainy clip, denoise it, and score the result.",
     "devices": "List the devices that can run the filter.",
     "tune": "Find the fastest form of each kernel on this device.",

@@ -8,7 +8,19 @@ import typer
 
 from ungrain import __version__
 from ungrain.cli import COMMANDS
-from ungrain.cli.flags import OTHER, DeviceChoice, Frames, GrainTable, GrainTableSingle, Overwrite, Quiet, Storage
+from ungrain.cli.flags import (
+    OTHER,
+    Cluster,
+    DeviceChoice,
+    Frames,
+    GrainTable,
+    GrainTableSingle,
+    Overwrite,
+    Quiet,
+    Report,
+    Resume,
+    Storage,
+)
 from ungrain.filters.options import Options
 from ungrain.video.settings import Encoding, Reading
 
@@ -51,6 +63,9 @@ def command(
     reading: Reading,
     choice: DeviceChoice,
     storage: Storage = "auto",
+    resume: Resume = False,
+    cluster: Cluster = None,
+    report: Report = None,
     quiet: Quiet = False,
     version: Annotated[
         bool,
@@ -68,14 +83,15 @@ def command(
       ungrain scan/%04d.tif clean/%04d.tif --preset slow
       ungrain noisy.mkv - | x265 --y4m - -o clean.hevc
     """
-    from ungrain.jobs.device import start_backend
     from ungrain.jobs.span import Span
+    from ungrain.jobs.split.venue import carry_out, hire
 
     span = None if frames is None else Span.parse(frames)
-    backend = start_backend(choice.accelerators, choice.device)
+    crew = hire(choice.accelerators, choice.devices, cluster)
 
     from ungrain.cli.progress import Display
-    from ungrain.jobs.file import Job, run_job
+    from ungrain.jobs.file import Job
+    from ungrain.jobs.report import reported
 
     sys.setswitchinterval(0.0005)  # by default a thread may wait 5 ms for its turn, which is five frames on a GPU
     job = Job(
@@ -90,6 +106,6 @@ def command(
         grain_table=None if grain_table is None else Path(grain_table),
         grain_table_single=grain_table_single,
     )
-    with Display(choice, quiet=quiet) as display:
-        result = run_job(job, backend.result, display)
+    with crew, Display(choice, quiet=quiet) as display:
+        result = reported(report, job, lambda: carry_out(job, crew, display, resume=resume))
     display.close_with(result)

@@ -42,6 +42,9 @@ GrainTableSingle = Annotated[
     bool, flag(OUTPUT, None, "One entry for the whole clip, as SVT-AV1 needs.", "--grain-table-single")
 ]
 Frames = Annotated[str | None, flag(COMMON, "A:B", "Only these frames, counted from 0, with B excluded.")]
+Resume = Annotated[bool, flag(OUTPUT, None, "Save finished parts, and go on from them after a crash.", "--resume")]
+Cluster = Annotated[str | None, flag(DEVICE, "ADDRESS", "Run on the workers of this Dask scheduler, or local.")]
+Report = Annotated[str | None, flag(OTHER, "FILE.json", "Write the settings, devices, scenes, noise and timings.")]
 Storage = Annotated[
     str, flag(DEVICE, "MODE", "How y4m and raw files reach the device: {choices}.", choices=STORAGE_CHOICES)
 ]
@@ -50,13 +53,20 @@ Storage = Annotated[
 @dataclass(frozen=True)
 class DeviceChoice:
     accelerators: list[str] | None = None
-    device: str | None = None
+    devices: tuple[str, ...] = ()
+
+    @property
+    def device(self) -> str | None:
+        """For a command that runs on one."""
+        if self.devices[1:] or "all" in self.devices:
+            raise OptionError("this command runs on one device: give -d once, and not as all")
+        return next(iter(self.devices), None)
 
     @property
     def is_open(self) -> bool:
         """Whether the user left the choice to us, in the environment too."""
         named = self.accelerators or os.environ.get("UNGRAIN_ACCELERATORS")
-        return not named and (self.device or os.environ.get("UNGRAIN_DEVICE")) != "cpu"
+        return not named and "cpu" not in (self.devices or [os.environ.get("UNGRAIN_DEVICE")])
 
 
 def _device(
@@ -72,18 +82,19 @@ def _device(
         ),
     ] = None,
     device: Annotated[
-        str | None,
+        list[str] | None,
         flag(
             DEVICE,
             "DEVICE",
-            "One of {choices}. discrete:1 is the second card.",
+            "One of {choices}. discrete:1 is the second card. Repeat it to use several.",
             "--device",
             "-d",
-            choices=("default", "discrete", "integrated", "virtual", "cpu"),
+            choices=("default", "discrete", "integrated", "virtual", "cpu", "all"),
         ),
     ] = None,
 ) -> DeviceChoice:
-    return DeviceChoice(None if accelerators is None else [name.strip() for name in accelerators.split(",")], device)
+    names = None if accelerators is None else [name.strip() for name in accelerators.split(",")]
+    return DeviceChoice(names, tuple(device or ()))
 
 
 def _options(

@@ -35,8 +35,8 @@ class Display(Listener):
         if not self._quiet:
             say(message)
 
-    def begin(self, backend: Backend, total: int | None) -> None:
-        if str(backend.accelerator) == "cpu" and self._choice.is_open:
+    def begin(self, backend: Backend | None, total: int | None) -> None:
+        if backend and str(backend.accelerator) == "cpu" and self._choice.is_open:
             self.note("no GPU works here, so the CPU runs (`ungrain devices` says why)")
         if not self._quiet and sys.stderr.isatty():
             self._bar = _progress_bar()
@@ -52,12 +52,13 @@ class Display(Listener):
 
 
 def closing_line(result: Result) -> str:
-    fps = result.frames / result.seconds
+    fps = (result.frames - result.reused) / result.seconds
     noise = f"noise {'/'.join(f'{sigma:.1f}' for sigma in result.sigma)}" if result.sigma else "noise not measured"
     return (
         f"{result.frames} frame{'s' * (result.frames != 1)} in {result.seconds:.1f} s,"
         f" {fps:.{0 if fps >= 100 else 1}f} fps, {noise}, on {result.device} ({result.accelerator})"
         + (f"; {result.limited_by} limited the speed" if result.limited_by else "")
+        + (f"; {result.reused} frames were done before" if result.reused else "")
         + ("; the input was damaged" if result.damaged else "")
     )
 

@@ -6,6 +6,7 @@ import contextlib
 import os
 import time
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,10 +15,11 @@ from typing import TYPE_CHECKING, Any
 from ungrain._errors import OptionError, UngrainError, UngrainWarning
 from ungrain.filters.options import Options
 from ungrain.jobs.checks import check_memory, check_space, expected_size, size_in_words
-from ungrain.jobs.device import start_backend
 from ungrain.jobs.output import Draft, check_targets
 from ungrain.jobs.pipeline import Pipeline, Tally
 from ungrain.jobs.span import Span
+from ungrain.jobs.split.venue import carry_out, hire
+from ungrain.jobs.workshop import Maker, Workshop
 from ungrain.video.handles import STANDARD_STREAM
 from ungrain.video.info import Cut, Sink, Source, VideoInfo
 from ungrain.video.numbering import Numbering
@@ -27,6 +29,8 @@ from ungrain.video.settings import IMAGE_CODECS, STORAGE_CHOICES, Encoding, Read
 
 if TYPE_CHECKING:
     from ungrain.filters.engine import Scene
+    from ungrain.filters.grain.evidence import Floats
+    from ungrain.jobs.split.parts import Part
     from ungrain.runtime import Backend
 
 _LIMITING_SHARE = 0.3  # of the time: a stage that keeps the filter waiting for longer is named
@@ -57,6 +61,19 @@ class Job:
 
 
 @dataclass(frozen=True)
+class Carried:
+    """How the frames got from the source to the sink."""
+
+    tally: Tally
+    scenes: Sequence[Scene]
+    evidence: Sequence[Floats]  # for a grain table
+    makers: Sequence[Maker]
+    parts: Sequence[Part] = ()
+    reused: int = 0
+    joining_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
 class Result:
     """What a job did."""
 
@@ -69,6 +86,8 @@ class Result:
     limited_by: str | None  # the stage that held the filter up, if one did
     warnings: tuple[str, ...]
     damaged: bool  # whether keep_going passed over anything
+    reused: int  # of the frames, those that an earlier run had saved for `resume`
+    _carried: Carried = field(repr=False, compare=False)
 
 
 class Listener:
@@ -80,30 +99,40 @@ class Listener:
     def note(self, message: str) -> None:
         pass
 
-    def begin(self, backend: Backend, total: int | None) -> None:
-        pass
+    def begin(self, backend: Backend | None, total: int | None) -> None:
+        """There is no backend where other processes do the work."""
 
     def advance(self, done: int) -> None:
         """Called from the writing thread."""
 
 
-def run_job(job: Job, backend: Callable[[], Backend], listener: Listener) -> Result:
+def run_job(job: Job, backend: Callable[[], Backend] | Workshop, listener: Listener) -> Result:
     """Check all that can be checked, then denoise. `backend` is asked for as late as possible."""
-    try:
-        with contextlib.ExitStack() as stack:
-            return _Run(job, listener, stack).execute(backend)
-    except MemoryError:
-        raise UngrainError(f"not enough memory for {job.source}: close other programs, or try --preset fast") from None
+    return _PlainRun(job, listener, backend if isinstance(backend, Workshop) else Workshop(backend)).execute()
 
 
-class _Run:
-    def __init__(self, job: Job, listener: Listener, stack: contextlib.ExitStack) -> None:
-        self._job, self._listener, self._stack = job, listener, stack
+class Run(ABC):
+    """All of a job that comes before and after the frames."""
+
+    def __init__(self, job: Job, listener: Listener) -> None:
+        self._job, self._listener, self._stack = job, listener, contextlib.ExitStack()
         self._span = job.span or Span()
         self._warnings: list[str] = []
         self._draft: Draft | None = None
 
-    def execute(self, get_backend: Callable[[], Backend]) -> Result:
+    def execute(self) -> Result:
+        try:
+            with self._stack:
+                return self._execute()
+        except MemoryError:
+            advice = "close other programs, or try --preset fast"
+            raise UngrainError(f"not enough memory for {self._job.source}: {advice}") from None
+
+    @abstractmethod
+    def _carry(self, source: Source, sink: Sink, info: VideoInfo, total: int | None) -> Carried:
+        """Fill, finish and close the sink, whose frames `info` describes."""
+
+    def _execute(self) -> Result:
         began = time.perf_counter()
         job, (start, stop) = self._job, self._span
         suffix = output_suffix(job.target, job.encoding)
@@ -122,20 +151,9 @@ class _Run:
 
             grain = GrainFile(job, source, self._stack)
 
-        with contextlib.ExitStack() as until_started:
-            sink = self._open_sink(source, info, suffix, total)
-            until_started.callback(sink.close)
-            from ungrain.filters.engine import Engine
-            from ungrain.jobs.storage import stored_pipeline
-
-            backend = get_backend()
-            watching = grain.engine(backend, total) if grain else None
-            engine = watching or Engine(backend, layout, job.options, frames=total)
-            stored = stored_pipeline(source, engine, sink, start, stop, job.storage, self._listener.note)
-            pipeline = Pipeline(source, engine, sink, start, stop) if grain else self._stack.enter_context(stored)
-            self._listener.begin(backend, total)
-            until_started.pop_all()
-        tally = pipeline.run(self._listener.advance)
+        sink = self._open_sink(source, info, suffix, total)
+        carried = self._carry(source, sink, info, total)
+        tally = carried.tally
 
         if not tally.frames:
             raise self._nothing_to_write(source)
@@ -144,20 +162,22 @@ class _Run:
         self._warn_of_losses(source)
         if self._draft:
             self._draft.commit(source.files())
-        if grain and watching:
-            grain.commit([watching.take_evidence()])
+        if grain:
+            grain.commit(carried.evidence)
         if suffix == ".yuv":
             self._listener.note(f"to read {job.target}, use --raw {describe_raw(info)}")
         return Result(
             frames=tally.frames,
             seconds=time.perf_counter() - began,
-            sigma=_mean_sigma(engine.scenes),
-            scenes=tuple(engine.scenes),
-            accelerator=str(backend.accelerator),
-            device=backend.name,
+            sigma=_mean_sigma(carried.scenes),
+            scenes=tuple(carried.scenes),
+            accelerator=" + ".join(dict.fromkeys(maker.accelerator for maker in carried.makers)),
+            device=" + ".join(dict.fromkeys(maker.device for maker in carried.makers)),
             limited_by=_limiter(tally, source, sink),
             warnings=tuple(self._warnings),
             damaged=bool(source.losses),
+            reused=carried.reused,
+            _carried=carried,
         )
 
     def _warn(self, message: str) -> None:
@@ -221,6 +241,29 @@ class _Run:
         return self._draft.path
 
 
+class _PlainRun(Run):
+    def __init__(self, job: Job, listener: Listener, workshop: Workshop) -> None:
+        super().__init__(job, listener)
+        self._workshop = workshop
+
+    def _carry(self, source: Source, sink: Sink, info: VideoInfo, total: int | None) -> Carried:
+        job, (start, stop) = self._job, self._span
+        with contextlib.ExitStack() as until_started:
+            until_started.callback(sink.close)
+            from ungrain.jobs.storage import stored_pipeline
+
+            engine = self._workshop.engine(job, source.info, total)
+            if job.grain_table is None:
+                stored = stored_pipeline(source, engine, sink, start, stop, job.storage, self._listener.note)
+                pipeline = self._stack.enter_context(stored)
+            else:
+                pipeline = Pipeline(source, engine, sink, start, stop)
+            self._listener.begin(engine.backend, total)
+            until_started.pop_all()
+        tally = pipeline.run(self._listener.advance)
+        return Carried(tally, engine.scenes, self._workshop.take_evidence(), [Maker.of(engine.backend)])
+
+
 def _mean_sigma(scenes: Sequence[Scene]) -> tuple[float, ...]:
     frames = sum(scene.end - scene.start for scene in scenes)
     weighted = ([sigma * (scene.end - scene.start) / frames for sigma in scene.sigma] for scene in scenes)
@@ -239,7 +282,7 @@ def denoise_file(
     frames: str | range | slice | tuple[int, int | None] | None = None,
     overwrite: bool = False,
     accelerators: Sequence[str] | str | None = None,
-    device: str | None = None,
+    device: Sequence[str] | str | None = None,
     fields: str = "auto",
     keep_going: bool = False,
     raw: str | None = None,
@@ -250,11 +293,15 @@ def denoise_file(
     codec_options: Mapping[str, object] | None = None,
     grain_table: str | os.PathLike[str] | None = None,
     grain_table_single: bool = False,
+    resume: bool = False,
+    cluster: str | None = None,
+    report: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> Result:
     """Denoise a video, a still or a numbered sequence into `target`, whose extension chooses the format.
 
     The keywords are the command's flags: those above, and the filter's, such as `strength`, `preset` and `depth`.
+    `device` may be a list, or "all". With `resume`, a job that was killed goes on where it stopped.
     `frames` is a range, a pair or "A:B", with B excluded. What cannot be kept is named in an `UngrainWarning`
     before the work starts. A failure raises `UngrainError`, and leaves nothing under the target's name.
     The result has `frames`, `seconds`, `sigma` (the noise found, for each plane), `device` and `warnings`.
@@ -278,4 +325,7 @@ def denoise_file(
         grain_table=None if grain_table is None else Path(grain_table),
         grain_table_single=grain_table_single,
     )
-    return run_job(job, start_backend(accelerators, device).result, Listener())
+    from ungrain.jobs.report import reported
+
+    with hire(accelerators, device, cluster) as crew:
+        return reported(report, job, lambda: carry_out(job, crew, Listener(), resume=resume))

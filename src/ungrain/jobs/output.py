@@ -8,6 +8,7 @@ import hashlib
 import os
 import shutil
 import sys
+import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
@@ -43,6 +44,22 @@ def check_targets(targets: Iterable[Path], inputs: Iterable[Path], *, overwrite:
             raise UngrainError(f"{target} exists: add --overwrite to replace it")
 
 
+def hidden_beside(target: Path, kind: str) -> Path:
+    """A name that follows from the target's, but is never too long and never taken for the output."""
+    real = Path(os.path.realpath(target))
+    return real.parent / f".ungrain-{hashlib.sha256(os.fsencode(real.name)).hexdigest()[:16]}.{kind}"
+
+
+def remove_folder(path: Path) -> None:
+    """Tries again, since a worker that has not yet heard that its job is over may add a file meanwhile."""
+    if path.is_symlink() or path.is_file():
+        path.unlink()
+    for pause in (0, 0.05, 0.3):
+        if path.exists():
+            time.sleep(pause)
+            shutil.rmtree(path, ignore_errors=True)
+
+
 class Draft:
     """A hidden file beside the target, or a folder of them, to write to. Leaving the block removes what is left.
 
@@ -50,11 +67,10 @@ class Draft:
     a run that is still going.
     """
 
-    def __init__(self, target: Path, *, overwrite: bool, folder: bool = False) -> None:
-        self._name, self._overwrite, self._is_folder = str(target), overwrite, folder
+    def __init__(self, target: Path, *, overwrite: bool, folder: bool = False, name: str | None = None) -> None:
+        self._name, self._overwrite, self._is_folder = name or str(target), overwrite, folder
         self.target = Path(os.path.realpath(target))  # a link stays, and what it points to is replaced
-        digest = hashlib.sha256(os.fsencode(self.target.name)).hexdigest()[:16]
-        self.path = self.target.with_name(f".ungrain-{digest}.partial")
+        self.path = hidden_beside(target, "partial")
         self._lock: int | None = None
         with explained("write", self._name):
             with contextlib.suppress(FileNotFoundError):
@@ -71,6 +87,8 @@ class Draft:
     def commit(self, inputs: Iterable[Path] = ()) -> None:
         """Give the draft its real name. A folder's files go beside the target, under their own names."""
         with explained("write", self._name):
+            if not self._is_locked_file():
+                raise UngrainError(f"another run has taken over {self._name}, or its unfinished file was removed")
             moves = {self.path: self.target}
             if self._is_folder:
                 moves = {file: self.target.with_name(file.name) for file in self.path.iterdir()}
@@ -86,7 +104,8 @@ class Draft:
         if self in _unfinished:
             _unfinished.discard(self)
             with contextlib.suppress(OSError):
-                self._remove()
+                if self._is_locked_file():
+                    self._remove()
         self._release_lock()
 
     def __enter__(self) -> Self:
@@ -116,10 +135,19 @@ class Draft:
         self._lock = os.open(self.path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_taken = False
         except OSError as error:  # any other error is from a file system without locks
-            if error.errno == errno.EWOULDBLOCK:
-                self._release_lock()
-                raise UngrainError(f"another run is writing {self._name}") from None
+            is_taken = error.errno == errno.EWOULDBLOCK
+        if is_taken or not self._is_locked_file():
+            self._release_lock()
+            raise UngrainError(f"another run is writing {self._name}")
+
+    def _is_locked_file(self) -> bool:
+        """False once a run that started at the same moment, or that cannot see our lock, has taken the name."""
+        if self._lock is None:
+            return True
+        status = os.fstat(self._lock)
+        return _identity(self.path) == (status.st_dev, status.st_ino)
 
     def _release_lock(self) -> None:
         lock, self._lock = self._lock, None

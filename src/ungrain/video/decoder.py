@@ -15,7 +15,7 @@ from ungrain.filters.layout import Planes
 from ungrain.video.clock import Clock
 from ungrain.video.damage import Ledger, checksum_failures, demuxer_fault, is_cut_short
 from ungrain.video.ffmpeg import av, failing_as, open_input, reason
-from ungrain.video.index import Keyframe, PacketIndex, packets_are_frames, shows
+from ungrain.video.index import Keyframe, Landmark, PacketIndex, packets_are_frames, shows
 from ungrain.video.info import Frame, Source, check_size
 from ungrain.video.pixels import Unpacker
 from ungrain.video.probe import describe_video
@@ -53,6 +53,7 @@ class ContainerSource(Source):
         super().__init__(name, reading)
         self.container = self._path = path
         self._index: PacketIndex | None = None
+        self.landmarks: dict[int, Landmark] = {}  # by frame: those of another reader, to spare this one the index
         self._cancelled = False
         with av.logging.Capture() as log:
             try:
@@ -79,17 +80,35 @@ class ContainerSource(Source):
         self.count = index.count() if index else self.count
         return self.count
 
+    def survey(self, stop: int | None) -> tuple[int, bool]:
+        """Where the frames end, or `stop` if sooner, and whether seeks reach them. If not, the end is a guess."""
+        index = self._packet_index()
+        if index and stop is not None and index.time_of(stop) is not None:
+            return stop, True
+        if (count := self.exact_count()) is not None:
+            return count, True
+        count = 0
+        with self._opened() as (container, stream), contextlib.suppress(av.FFmpegError):
+            for packet in itertools.islice(container.demux(stream), stop):
+                count += bool(packet.size)
+        return count, False
+
+    def landmark(self, number: int) -> Landmark | None:
+        index = self._packet_index()
+        if index is None or (time := index.time_of(number)) is None:
+            return None
+        # The first keyframe is better reached by not seeking at all.
+        return Landmark(time, index.keyframes_before(time)[:-1][:_KEYFRAMES_TO_TRY])
+
     def frames(
         self, start: int = 0, stop: int | None = None, blank: Callable[[], Planes] | None = None
     ) -> Generator[Frame, None, None]:
         if stop is not None and stop <= start:
             return
-        index = self._packet_index() if start else None
-        if index and (time := index.time_of(start)) is not None:
-            # The first keyframe is better reached by not seeking at all.
-            for keyframe in index.keyframes_before(time)[:-1][:_KEYFRAMES_TO_TRY]:
+        if start and (landmark := self.landmarks.get(start) or self.landmark(start)):
+            for keyframe in landmark.keyframes:
                 with contextlib.suppress(_Missed):
-                    yield from self._decode(start, stop, blank, keyframe, time)
+                    yield from self._decode(start, stop, blank, keyframe, landmark.time)
                     return
         yield from self._decode(start, stop, blank)
 

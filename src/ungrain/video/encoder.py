@@ -68,6 +68,7 @@ class Encoder:
     def __init__(self, name: str, info: VideoInfo, encoding: Encoding, warn: Warn) -> None:
         codec = find_encoder(name)
         self.name: str = codec.name
+        self.arguments = name, info, encoding  # which start another like it
         offers = {layout: found for layout, found in writable_packings(codec).items() if self._takes(layout, info)}
         if not offers:
             size = f"{info.layout.width}x{info.layout.height}"

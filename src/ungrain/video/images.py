@@ -105,23 +105,23 @@ class ImageSink(Sink):
     ) -> None:
         self._path, self._name, self._numbering, self._first = path, name, numbering, first
         info = replace(info, fields="progressive")  # the layout stays interlaced, for converting chroma by field
-        self._encoder = Encoder(codec, info, Encoding(), warn)
+        self.encoder = Encoder(codec, info, Encoding(), warn)
         self._written = 0
 
     def write(self, frame: Frame) -> None:
-        self._save(self._encoder.encode(frame))
+        self.save(self.encoder.encode(frame))
 
     def finish(self) -> None:
-        self._save(self._encoder.encode(None))
+        self.save(self.encoder.encode(None))
 
     def close(self) -> None:
-        self._encoder.close()
+        self.encoder.close()
 
-    def _save(self, packets: list[Any]) -> None:
+    def save(self, packets: list[Any]) -> None:
         for packet in packets:
             if self._numbering is None and self._written:
                 raise too_many_frames(self._name)
             path = self._path / self._numbering.name(self._first + self._written) if self._numbering else self._path
             with explained("write", self._name):
-                path.write_bytes(with_tags(bytes(packet), self._encoder.name, self._encoder.info))
+                path.write_bytes(with_tags(bytes(packet), self.encoder.name, self.encoder.info))
             self._written += 1

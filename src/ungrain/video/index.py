@@ -33,6 +33,13 @@ class Keyframe(NamedTuple):
     dts: int
 
 
+class Landmark(NamedTuple):
+    """How to reach a frame: its timestamp, and the keyframes to try in turn."""
+
+    time: int
+    keyframes: list[Keyframe]
+
+
 class PacketIndex:
     """The timestamps of a stream's frames in the order shown, and its keyframes. It reads only as far as is asked.
 

@@ -138,22 +138,22 @@ class ContainerSink(Sink):
         warn: Warn,
         cut: Cut | None = None,
     ) -> None:
-        self._encoder = Encoder(encoding.codec or default_codec(kind, info, encoding), info, encoding, warn)
-        self._muxer = Muxer(path, name, kind, source, self._encoder.stream, self._encoder.info, warn, cut)
+        self.encoder = Encoder(encoding.codec or default_codec(kind, info, encoding), info, encoding, warn)
+        self.muxer = Muxer(path, name, kind, source, self.encoder.stream, self.encoder.info, warn, cut)
         self._begun = False
 
     def write(self, frame: Frame) -> None:
         if not self._begun:
-            self._muxer.begin(frame.pts)
+            self.muxer.begin(frame.pts)
             self._begun = True
-        for packet in self._encoder.encode(frame):
-            self._muxer.write(packet)
+        for packet in self.encoder.encode(frame):
+            self.muxer.write(packet)
 
     def finish(self) -> None:
-        for packet in self._encoder.encode(None):
-            self._muxer.write(packet)
-        self._muxer.finish()
+        for packet in self.encoder.encode(None):
+            self.muxer.write(packet)
+        self.muxer.finish()
 
     def close(self) -> None:
-        self._muxer.close()
-        self._encoder.close()
+        self.muxer.close()
+        self.encoder.close()

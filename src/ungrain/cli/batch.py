@@ -1,0 +1,72 @@
+"""`ungrain batch INPUTS... --to FOLDER`."""
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ungrain.cli import FAILURE
+from ungrain.cli.flags import COMMON, Cluster, DeviceChoice, Frames, Quiet, Report, Resume, flag
+from ungrain.filters.options import Options
+from ungrain.video.settings import OUTPUT_SUFFIXES, Encoding, Reading
+
+_FORMATS = tuple(suffix.removeprefix(".") for suffix in OUTPUT_SUFFIXES)
+
+
+def command(
+    inputs: Annotated[list[str], typer.Argument(metavar="INPUTS...", help="Videos, stills, or folders of videos.")],
+    *,
+    to: Annotated[str, flag(COMMON, "FOLDER", "Where the outputs go, under the names of their inputs.")],
+    extension: Annotated[
+        str | None,
+        flag(COMMON, "EXT", "The outputs' extension. By default the input's, or mkv.", "--format", choices=_FORMATS),
+    ] = None,
+    overwrite: Annotated[bool, flag(COMMON, None, "Do again the files that are done.", "--overwrite")] = False,
+    options: Options,
+    frames: Frames = None,
+    encoding: Encoding,
+    reading: Reading,
+    choice: DeviceChoice,
+    resume: Resume = False,
+    cluster: Cluster = None,
+    report: Report = None,
+    quiet: Quiet = False,
+) -> int:
+    """Denoise many files with one start-up. Those already done are skipped, and a bad one stops no other.
+
+    \b
+    Examples:
+      ungrain batch tapes/ --to clean/
+      ungrain batch *.mov --to clean/ --format mkv -d all --report batch.json
+    """
+    from ungrain.jobs.span import Span
+    from ungrain.jobs.split.venue import hire
+
+    span, folder = None if frames is None else Span.parse(frames), Path(to)
+    with contextlib.ExitStack() as stack:
+        crew = stack.enter_context(hire(choice.accelerators, choice.devices, cluster))
+
+        from ungrain.cli.batch_progress import BatchDisplay
+        from ungrain.jobs.batch import Batch, jobs_for
+        from ungrain.jobs.file import Job
+        from ungrain.jobs.report import ReportFile, describe_batch
+        from ungrain.video.handles import explained
+
+        sys.setswitchinterval(0.0005)  # as for one file
+        template = Job(Path(), Path(), options, reading, encoding, span, overwrite)
+        jobs = jobs_for([Path(name) for name in inputs], folder, extension, template)
+        with explained("write", to):
+            folder.mkdir(parents=True, exist_ok=True)
+        file = None if report is None else stack.enter_context(ReportFile(Path(report), jobs, overwrite=overwrite))
+        display = BatchDisplay(len(jobs), quiet=quiet)
+        batch = Batch(jobs, folder, crew, display, resume=resume)
+        try:
+            with display:
+                batch.run()
+        finally:
+            if file:
+                file.commit(describe_batch(jobs, batch.outcomes()))
+    display.close_with(batch.outcomes())
+    return FAILURE if display.failures else 0

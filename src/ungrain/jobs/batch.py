@@ -1,0 +1,245 @@
+"""Many files into one folder, with one start-up."""
+
+from __future__ import annotations
+
+import os
+import threading
+import uuid
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from ungrain._errors import OptionError, UngrainError
+from ungrain.jobs.file import Job, Listener, Result
+from ungrain.jobs.output import Draft
+from ungrain.jobs.split.crew import Crew, Solo, Tell, Unfit, Work, share_out
+from ungrain.jobs.split.ranges import Progress
+from ungrain.jobs.split.store import Sighting, unseen
+from ungrain.jobs.split.venue import carry_out
+from ungrain.jobs.workshop import Workshop
+from ungrain.runtime import Backend, NoDeviceError
+from ungrain.video.handles import explained
+from ungrain.video.numbering import Numbering
+from ungrain.video.opening import is_stream, output_suffix
+from ungrain.video.settings import IMAGE_CODECS, OUTPUT_SUFFIXES
+
+Outcome: TypeAlias = Result | UngrainError | None  # None for a file that was done before
+
+# What is taken from a folder, beside the kinds that can be written. A file that is named is taken whatever it is.
+_OTHER_VIDEOS = ".3gp .asf .avi .dv .flv .ivf .m2ts .m2v .mpeg .mpg .mts .mxf .nut .ogv .ts .vob .wmv"
+_VIDEO_SUFFIXES = {*OUTPUT_SUFFIXES, *_OTHER_VIDEOS.split()} - {*IMAGE_CODECS}
+
+
+def jobs_for(inputs: Sequence[Path], folder: Path, extension: str | None, template: Job) -> list[Job]:
+    """The template for each input, and for each video under an input that is a folder."""
+    suffix = None if extension is None else "." + extension.strip().removeprefix(".").lower()
+    if suffix is not None:
+        if suffix not in OUTPUT_SUFFIXES:
+            raise OptionError(
+                f"--format must be one of {' '.join(OUTPUT_SUFFIXES).replace('.', '')}, not {extension!r}"
+            )
+        output_suffix(folder / f"any{suffix}", template.encoding)
+    jobs: dict[Path, Job] = {}
+    for given in inputs:
+        if is_stream(given):
+            raise OptionError(f"a batch takes files and folders, and {given} is a pipe or a device")
+        if os.path.isdir(given):
+            found = [(video, video.relative_to(given)) for video in _videos_in(given, folder, template)]
+        else:
+            found = [(given, Path(given.name or "unnamed"))]
+        for source, name in found:
+            target = folder / name.with_suffix(suffix or _suffix_for(source, template))
+            other = jobs.setdefault(target, replace(template, source=source, target=target)).source
+            if os.path.realpath(other) != os.path.realpath(source):
+                raise OptionError(f"{other} and {source} would both become {target}: do them in separate batches")
+    if not jobs:
+        raise UngrainError(f"there is no video in {', '.join(map(str, inputs))}")
+    sources = {os.path.realpath(job.source) for job in jobs.values()}
+    for target in jobs:
+        if os.path.realpath(target) in sources:
+            raise OptionError(f"{target} is an input, which is never replaced: choose another folder for --to")
+    return list(jobs.values())
+
+
+def _videos_in(top: Path, outputs: Path, template: Job) -> Iterator[Path]:
+    def fail(error: OSError) -> None:
+        with explained("read", error.filename):
+            raise error
+
+    suffixes = {".yuv"} if template.reading.raw else _VIDEO_SUFFIXES - {".yuv"}
+    left_out = os.path.realpath(outputs)
+    for folder, folders, files in os.walk(top, onerror=fail):
+        folders[:] = sorted(
+            name for name in folders if name[0] != "." and os.path.realpath(Path(folder, name)) != left_out
+        )
+        paths = (Path(folder, name) for name in sorted(files) if name[0] != ".")
+        yield from (path for path in paths if path.suffix.lower() in suffixes and not is_stream(path))
+
+
+def _suffix_for(source: Path, template: Job) -> str:
+    """The input's own, if it can be written with these flags."""
+    try:
+        output_suffix(Path(uuid.uuid4().hex + source.suffix), template.encoding)
+    except OptionError:
+        return ".mkv"
+    return source.suffix
+
+
+def _is_done(job: Job) -> bool:
+    """An output gets its name only when it is whole."""
+    if job.overwrite:
+        return False
+    images, outputs = Numbering.of(job.source), Numbering.of(job.target)
+    if images and outputs and not os.path.lexists(job.source):
+        try:
+            wanted = images.existing()[slice(*job.span or (None,))]
+            return bool(wanted) and set(wanted) <= set(outputs.existing())
+        except OSError:
+            return False
+    return os.path.isfile(job.target)
+
+
+class BatchListener(Listener):
+    """Hears of each file too. Warnings and notes about a file begin with its name."""
+
+    def progress(self, job: Job, share: float) -> None:
+        """Called from any thread."""
+
+    def finished(self, job: Job, outcome: Outcome) -> None:
+        pass
+
+
+class _Relay(Listener):
+    """Turns what one job says into news."""
+
+    def __init__(self, tell: Tell) -> None:
+        self._tell = tell
+        self._total: int | None = None
+        self._progress = Progress(lambda _, done: tell("share", min(1, done / self._total) if self._total else 0))
+
+    def warn(self, message: str) -> None:
+        self._tell("warn", message)
+
+    def note(self, message: str) -> None:
+        self._tell("note", message)
+
+    def begin(self, backend: Backend | None, total: int | None) -> None:
+        self._total = total
+
+    def advance(self, done: int) -> None:
+        self._progress(done)
+
+
+@dataclass(frozen=True, eq=False)
+class _FileTask:
+    job: Job
+    resume: bool
+    sighting: Sighting | None  # a sequence's name is not a file's
+    token: Path  # a file that the batch made in its folder
+
+    def __call__(self, workshop: Workshop, tell: Tell) -> Result:
+        if self.sighting:
+            self.sighting.confirm()
+        if not self.token.exists():
+            raise unseen(self.token.parent)
+        return carry_out(self.job, Solo(workshop), _Relay(tell), resume=self.resume)
+
+
+class Batch(Work[_FileTask]):
+    """Workers take whole files. Where there are fewer files than workers, each file is split among them instead."""
+
+    def __init__(self, jobs: Sequence[Job], folder: Path, crew: Crew, listener: BatchListener, *, resume: bool) -> None:
+        self._jobs, self._folder, self._crew, self._listener, self._resume = jobs, folder, crew, listener, resume
+        self._waiting: deque[Job] = deque()
+        self._under_way: dict[_FileTask, Job] = {}
+        self._warned: dict[Path, set[str]] = {}
+        self._lock = threading.RLock()
+        self._outcomes: dict[Path, Outcome] = {}
+
+    def outcomes(self) -> list[tuple[Job, Outcome]]:
+        """Of the files that have one so far, in the order given."""
+        return [(job, self._outcomes[job.target]) for job in self._jobs if job.target in self._outcomes]
+
+    def run(self) -> None:
+        """Raises only for what would stop every file: no device, a lost cluster, a folder that cannot be written."""
+        for job in self._jobs:
+            if _is_done(job):
+                self._record(job, None)
+            else:
+                self._waiting.append(job)
+        if not self._waiting:
+            return
+        with Draft(self._folder / uuid.uuid4().hex, overwrite=False, name=str(self._folder)) as token:
+            self._token = token.path
+            if not self._crew.is_solo and len(self._waiting) >= len(self._crew.workers()):
+                share_out(self, self._crew, self._listener)
+            while self._waiting:
+                job = self._waiting.popleft()
+                self._record(job, self._one_by_one(job))
+
+    def is_left(self) -> bool:
+        return bool(self._waiting)
+
+    def assign(self, worker: str, workers: Sequence[str]) -> _FileTask | None:
+        while self._waiting:
+            job = self._waiting.popleft()
+            try:
+                _make_room(job)
+                with explained("read", str(job.source)):
+                    is_sequence = not os.path.lexists(job.source) and Numbering.of(job.source)
+                    sighting = None if is_sequence else Sighting.of(job.source)
+            except UngrainError as error:
+                self._record(job, error)
+                continue
+            anywhere = replace(job, source=job.source.absolute(), target=job.target.absolute())
+            task = _FileTask(anywhere, self._resume, sighting, self._token)
+            self._under_way[task] = job
+            return task
+        return None
+
+    def hear(self, task: _FileTask, kind: str, value: Any) -> None:
+        with self._lock:
+            if job := self._under_way.get(task):
+                self._pass_on(job, kind, value)
+
+    def finish(self, task: _FileTask, outcome: Result | UngrainError) -> None:
+        with self._lock:
+            job = self._under_way.pop(task)
+            for warning in outcome.warnings if isinstance(outcome, Result) else ():  # news may lag behind the result
+                self._pass_on(job, "warn", warning)
+            self._record(job, outcome)
+
+    def take_back(self, task: _FileTask) -> None:
+        self._waiting.appendleft(self._under_way.pop(task))
+
+    def _one_by_one(self, job: Job) -> Outcome:
+        relay = _Relay(lambda kind, value: self._pass_on(job, kind, value))
+        try:
+            _make_room(job)
+            return carry_out(job, self._crew, relay, resume=self._resume)
+        except (Unfit, NoDeviceError):
+            raise
+        except UngrainError as error:
+            return UngrainError(str(error))  # without the frames of its traceback, which hold the job's memory
+        except Exception as error:
+            return UngrainError(f"{type(error).__name__}: {error}")
+
+    def _pass_on(self, job: Job, kind: str, value: Any) -> None:
+        if kind == "share":
+            self._listener.progress(job, value)
+        elif kind == "note":
+            self._listener.note(f"{job.source}: {value}")
+        elif value not in (warned := self._warned.setdefault(job.target, set())):
+            warned.add(value)
+            self._listener.warn(f"{job.source}: {value}")
+
+    def _record(self, job: Job, outcome: Outcome) -> None:
+        self._outcomes[job.target] = outcome
+        self._listener.finished(job, outcome)
+
+
+def _make_room(job: Job) -> None:
+    with explained("write", str(job.target)):
+        job.target.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,116 @@
+"""`--report`: what a job or a batch did, as JSON for scripts."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+from ungrain import __version__
+from ungrain._errors import OptionError, UngrainError
+from ungrain.jobs.file import Job, Result
+from ungrain.jobs.output import Draft, check_targets
+from ungrain.video.handles import explained
+from ungrain.video.opening import is_stream
+
+FORMAT = 1
+_OPENING = b'{\n  "ungrain_report": '
+
+
+def _is_report(path: Path) -> bool:
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return file.read(len(_OPENING)) == _OPENING
+    return False
+
+
+class ReportFile:
+    """Making one checks and reserves its name. An earlier report gives way to it, since failures leave one too."""
+
+    def __init__(self, path: Path, jobs: Iterable[Job], *, overwrite: bool) -> None:
+        jobs = list(jobs)
+        if is_stream(path):
+            raise OptionError(f"the report needs a file, and {path} is a pipe or a device")
+        outputs = (output for job in jobs for output in (job.target, job.grain_table) if output)
+        if os.path.realpath(path) in map(os.path.realpath, outputs):
+            raise OptionError(f"{path} is an output: give the report a name of its own")
+        overwrite = overwrite or _is_report(path)
+        check_targets([path], [job.source for job in jobs], overwrite=overwrite)
+        self._name, self._draft = str(path), Draft(path, overwrite=overwrite)
+
+    def commit(self, content: dict[str, Any]) -> None:
+        text = json.dumps({"ungrain_report": FORMAT, "version": __version__} | content, indent=2, default=float)
+        with explained("write", self._name):
+            self._draft.path.write_bytes(f"{text}\n".encode())
+        self._draft.commit()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._draft.discard()
+
+
+def reported(path: str | os.PathLike[str] | None, job: Job, run: Callable[[], Result]) -> Result:
+    """Run a job, and if there is a path, report there how it went, well or not."""
+    if path is None:
+        return run()
+    with ReportFile(Path(path), [job], overwrite=job.overwrite) as report:
+        try:
+            result = run()
+        except UngrainError as error:
+            with contextlib.suppress(UngrainError):  # the job's own failure matters more
+                report.commit(describe(job, error))
+            raise
+        report.commit(describe(job, result))
+    return result
+
+
+def describe(job: Job, outcome: Result | UngrainError | None) -> dict[str, Any]:
+    """An outcome of None means that the job was skipped."""
+    settings = asdict(job.options) | asdict(job.reading) | asdict(job.encoding) | {"frames": job.span}
+    common = {"input": str(job.source), "output": str(job.target), "settings": settings}
+    if outcome is None:
+        return {"status": "skipped"} | common
+    if isinstance(outcome, UngrainError):
+        return {"status": "failed", "error": str(outcome)} | common
+    carried, tally = outcome._carried, outcome._carried.tally
+    return {
+        "status": "done",
+        **common,
+        "frames": outcome.frames,
+        "reused_frames": outcome.reused,
+        "damaged": outcome.damaged,
+        "warnings": outcome.warnings,
+        "devices": [maker._asdict() for maker in carried.makers],
+        "noise": outcome.sigma,
+        "scenes": [{"start": scene.start, "stop": scene.end, "noise": scene.sigma} for scene in outcome.scenes],
+        "timings": {
+            "total": outcome.seconds,
+            "working": tally.seconds,
+            "awaiting_input": tally.awaiting_input,
+            "awaiting_output": tally.awaiting_output,
+            "joining": carried.joining_seconds,
+        },
+        "limited_by": outcome.limited_by,
+        "parts": [
+            {
+                "start": part.start,
+                "stop": part.stop,
+                "worker": part.worker,
+                "device": carried.makers.index(part.maker),
+                "seconds": part.seconds,
+            }
+            for part in carried.parts
+        ],
+    }
+
+
+def describe_batch(jobs: Sequence[Job], outcomes: Sequence[tuple[Job, Result | UngrainError | None]]) -> dict[str, Any]:
+    """A batch that was stopped lists only the files that it reached."""
+    files = [describe(job, outcome) for job, outcome in outcomes]
+    is_whole = len(files) == len(jobs) and all(file["status"] != "failed" for file in files)
+    return {"status": "done" if is_whole else "failed", "files": files}

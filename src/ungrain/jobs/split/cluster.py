@@ -1,0 +1,173 @@
+"""Workers on Dask distributed, which moves the tasks and retries those whose worker dies."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import pickle
+import subprocess
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from importlib.util import find_spec
+from typing import Any
+
+from ungrain._errors import UngrainError
+from ungrain.jobs.split.crew import Crew, Seat, Task, Tell, Ticket, Unfit
+from ungrain.jobs.split.processes import names_for, start_worker, stop_worker
+from ungrain.jobs.split.worker import LOOPBACK, QUIET_DASK, run_on_dask
+
+_CONNECT_SECONDS, _CLOSE_SECONDS = 10, 2
+
+
+@contextlib.contextmanager
+def _silenced(name: str) -> Iterator[None]:
+    """Every failure is reported in one line of ours."""
+    logger = logging.getLogger(name)
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def _first_line(error: BaseException) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+class Cluster(Crew):
+    """The workers of the scheduler at `address`. With no seat, each opens what its own environment says."""
+
+    def __init__(self, address: str, seat: Seat | None) -> None:
+        if find_spec("distributed") is None:
+            raise UngrainError("--cluster needs Dask: pip install 'ungrain[cluster]'")
+        self._address, self._seat = address, seat
+        self._stack = contextlib.ExitStack()
+        self._client: Any = None
+        self._topic = f"ungrain-{uuid.uuid4().hex}"
+        self._running: dict[str, tuple[Any, Tell]] = {}  # Dask drops a task whose future nobody holds
+
+    def workers(self) -> list[str]:
+        if self._client is None:
+            self._connect()
+        try:
+            if self._client.status != "running":
+                raise OSError("the connection closed")
+            return sorted(self._client.nthreads(callback_timeout=_CONNECT_SECONDS))
+        except Exception as error:  # Dask has no common class for these
+            raise self._lost(error) from None
+
+    def submit(self, worker: str, task: Task, hear: Tell) -> Ticket:
+        key, outcome = f"ungrain-{uuid.uuid4().hex}", Future[Any]()
+        arguments = pickle.dumps(task), self._seat, self._topic
+        self._running[key] = None, hear
+        # The range was cut to suit this worker, but any other may retry it.
+        future = self._client.submit(run_on_dask, *arguments, key=key, workers=[worker], allow_other_workers=True)
+        self._running[key] = future, hear
+        future.add_done_callback(lambda _: self._settle(key, outcome))
+        return Ticket(outcome, lambda: self._cancel(key))
+
+    def close(self) -> None:
+        self._running.clear()
+        self._stack.close()
+
+    def _connect(self) -> None:
+        from distributed import Client
+
+        self._stack.enter_context(_silenced("distributed"))
+        self._start_scheduler()
+        try:
+            client = Client(self._address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except Exception as error:
+            raise Unfit(f"cannot reach a Dask scheduler at {self._address}: {_first_line(error)}") from None
+        self._stack.callback(_close, client)
+        client.subscribe_topic(self._topic, self._hear)
+        self._client = client
+
+    def _start_scheduler(self) -> None:
+        pass
+
+    def _lost(self, error: BaseException) -> Unfit:
+        return Unfit(f"lost the Dask scheduler at {self._address}: {_first_line(error)}")
+
+    def _hear(self, event: tuple[float, Sequence[Any]]) -> None:
+        key, kind, value = event[1]
+        if running := self._running.get(key):
+            running[1](kind, value)
+
+    def _settle(self, key: str, outcome: Future[Any]) -> None:
+        from distributed import KilledWorker
+
+        future, _ = self._running.pop(key, (None, None))
+        if future is None:
+            return
+        try:
+            outcome.set_result(pickle.loads(future.result()))
+        except KilledWorker:
+            outcome.set_result(UngrainError("several workers died on the same work"))
+        except Exception as error:
+            if future.status != "error":
+                outcome.set_exception(self._lost(error))
+            else:
+                advice = "the scheduler and every worker need this version of ungrain"
+                outcome.set_result(Unfit(f"a worker cannot run the job ({_first_line(error)}): {advice}"))
+
+    def _cancel(self, key: str) -> None:
+        future, _ = self._running.pop(key, (None, None))
+        if future is not None:
+            future.release()
+
+
+def _close(closable: Any) -> None:
+    with contextlib.suppress(Exception):
+        closable.close(timeout=_CLOSE_SECONDS)
+
+
+class LocalCluster(Cluster):
+    """A scheduler in this process and a worker for each seat, all on loopback. A worker that dies is replaced."""
+
+    def __init__(self, seats: Sequence[Seat]) -> None:
+        super().__init__(LOOPBACK, None)
+        self._seats = dict(zip(names_for(seats), seats, strict=True))
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+
+    def workers(self) -> list[str]:
+        is_starting = self._client is None
+        workers = super().workers()
+        while is_starting and len(workers) < len(self._seats):
+            for name, process in self._processes.items():
+                if process.poll() is not None:
+                    raise Unfit(f"the worker {name} did not start (status {process.returncode})")
+            time.sleep(0.05)
+            workers = super().workers()
+        for name, process in self._processes.items():
+            if process.poll() is not None:
+                stop_worker(process)
+                self._processes[name] = start_worker(name, self._seats[name], self._address)
+        return workers
+
+    def close(self) -> None:
+        while self._processes:
+            stop_worker(self._processes.popitem()[1])
+        super().close()
+
+    def _start_scheduler(self) -> None:
+        import dask
+        import distributed
+
+        with dask.config.set(QUIET_DASK):
+            cluster = distributed.LocalCluster(
+                n_workers=0,
+                host=LOOPBACK,
+                protocol="tcp",
+                silence_logs=False,
+                dashboard_address=f"{LOOPBACK}:0",
+                scheduler_kwargs={"dashboard": False},
+            )
+        self._stack.callback(_close, cluster)
+        cluster.loop.add_callback(cluster.scheduler.http_server.stop)  # Dask opens it even with no dashboard
+        self._address = cluster.scheduler_address
+        for name, seat in self._seats.items():
+            self._processes[name] = start_worker(name, seat, self._address)
