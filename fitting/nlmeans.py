@@ -21,17 +21,17 @@ from ungrain.runtime import open_backend
 
 Pairs = Sequence[tuple[clips.Clip, clips.Clip]]
 
+_LAYOUT = Layout(clips.SIDE, clips.SIDE, "yuv", 8, (1, 1))
 _UNGUIDED = ("sharpness", "floor", "tile_sharpness", "tile_floor", "falloff", "moved_falloff")
 
 
 class Trial:
     """Scores weights with one set of options, on the middle frame of each pair."""
 
-    def __init__(self, options: Options, pairs: Pairs) -> None:
-        self._engine, self._pairs = (
-            Engine(open_backend(), Layout(clips.SIDE, clips.SIDE, "yuv", 8, (1, 1)), options),
-            pairs,
-        )
+    def __init__(self, options: Options, pairs: Pairs, *, reference: bool = False) -> None:
+        """With `reference`, patches are compared on the clean clip."""
+        self._engine = Engine(open_backend(), _LAYOUT, options, reference=reference)
+        self._pairs, self._reference = pairs, reference
         found = self._engine.pipeline.filter
         assert isinstance(found, NonLocalMeans)
         self._planes = list(found.planes.values())
@@ -43,7 +43,8 @@ class Trial:
         scores = []
         for clean, noisy in self._pairs:
             middle = len(clean[0]) // 2
-            (result,) = self._engine.run(zip(*noisy, strict=True), start=middle, stop=middle + 1)
+            guides = zip(*clean, strict=True) if self._reference else None
+            (result,) = self._engine.run(zip(*noisy, strict=True), start=middle, stop=middle + 1, references=guides)
             errors = [np.mean((a.astype(np.float32) - b[middle]) ** 2) for a, b in zip(result, clean, strict=True)]
             scores.append(np.average(10 * np.log10(255**2 / np.array(errors)), weights=(6, 1, 1)))
         return float(np.mean(scores))
@@ -79,7 +80,7 @@ def main() -> None:
     ):
         trial = Trial(Options(algorithm=algorithm), pairs)
         weights = trial.descend(trial.stored, names)
-        print(name, "=", Trial(Options(algorithm=algorithm, prefilter="nlm"), pairs).descend(weights, ["boost"]))
+        print(name, "=", Trial(Options(algorithm=algorithm), pairs, reference=True).descend(weights, ["boost"]))
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ def test_the_prefilters_are_what_patches_are_compared_on(cpu):
     guides = {
         "bilateral:1.5,20": plain.bilateral(clip[0], 1.5, 20),
         "bilateral:1,0.1": plain.bilateral(clip[0], 1, 25.5),
-        "nlm": plain.classic(clip, clip, 0, 5, 3, 3),
+        "nlm": plain.classic(clip, clip, 0, 5 * 0.7, 3, 3),
         "nlm:2": plain.classic(clip, clip, 0, 10, 3, 3),
     }
     for prefilter, guide in guides.items():

@@ -15,7 +15,7 @@ class Bilateral(NamedTuple):
 class Pilot(NamedTuple):
     """A first pass of NL-means within the frame, at `scale` times the strength."""
 
-    scale: float = 1.0
+    scale: float = 0.7  # at full strength the guide loses detail that matching needs
 
 
 Prefilter: TypeAlias = Bilateral | Pilot

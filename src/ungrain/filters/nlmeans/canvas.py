@@ -10,7 +10,7 @@ from ungrain.filters.planes import Samples
 from ungrain.filters.rings import PATCH, Frames, Ring, Rows, locate, tiles
 from ungrain.lanes import Float, Int, Memory
 
-WIDEST_TILE = 3 * PATCH
+MOST_STRIPS = 2  # of 8 columns in a tile. More were no faster on a CPU, and take most of a GPU's registers.
 
 
 @lanes.kernel
@@ -48,7 +48,7 @@ class Canvas:
 
     def __init__(self, launcher: Launcher, source: Ring, slots: int, reach: int) -> None:
         self.source, self.margin = source, tiles(reach) * PATCH
-        width, height = source.width + WIDEST_TILE + 2 * self.margin, source.height + 2 * self.margin
+        width, height = source.width + MOST_STRIPS * PATCH + 2 * self.margin, source.height + 2 * self.margin
         self.ring = Ring(launcher.backend, width, height, slots, Samples("float32"))
         self._stretch = launcher.prepare(stretch, element=source.samples.element)
 

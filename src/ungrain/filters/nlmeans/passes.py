@@ -15,7 +15,7 @@ from ungrain.filters.launcher import Grid, Launcher
 from ungrain.filters.motion import BRIGHTNESS_LEVEL
 from ungrain.filters.nlmeans import blend
 from ungrain.filters.nlmeans.blend import Weights
-from ungrain.filters.nlmeans.canvas import Canvas
+from ungrain.filters.nlmeans.canvas import MOST_STRIPS, Canvas
 from ungrain.filters.nlmeans.settings import Settings
 from ungrain.filters.noise_model import CURVE_START, overall_sigma
 from ungrain.filters.planes import Plane
@@ -73,7 +73,7 @@ class Blender:
     ) -> None:
         self._backend, self._plane, self._noisy, self._guide = launcher.backend, plane, noisy, guide
         self._output, self._search, self._tracks = output, search, tracks
-        self._strips = 1 if tracks else 2
+        self._strips = 1 if tracks else MOST_STRIPS
         self._table = launcher.backend.buffer(output.slots * blend.ROW * 4)
         self._blend = launcher.prepare(
             blend.blend,
