@@ -33,8 +33,8 @@ def noisy_pan(width: int, height: int) -> vs.VideoNode:
 
     drawn = blank.std.ModifyFrame(blank, draw)
     drawn.std.SetVideoCache(mode=1, fixedsize=1, maxsize=DISTINCT_FRAMES)
-    for _ in drawn.frames():
-        pass
+    for number in range(DISTINCT_FRAMES):
+        drawn.get_frame(number)
     return drawn * 100_000
 
 

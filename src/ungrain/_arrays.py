@@ -17,7 +17,8 @@ from ungrain._forms import AXES, Meaning, axes_of, check_range
 from ungrain.filters.engine import Engine
 from ungrain.filters.layout import FLOAT_BITS, Layout, Planes
 from ungrain.filters.options import Options
-from ungrain.filters.pipeline import _output_layout
+from ungrain.filters.pipeline import _is_filtered, _output_layout
+from ungrain.filters.planes import planes_of
 from ungrain.runtime import Backend, Buffer, open_backend
 
 
@@ -149,6 +150,9 @@ class ArrayJob:
 
     def run(self, engines: Engines, keywords: Keywords) -> Any:
         array = self._inputs[0]
+        if self._dtype == "float64" and not any(_is_filtered(each, self._options) for each in planes_of(self._layout)):
+            # A copy, since the engine would round it to float32.
+            return array.detach().clone() if _is_a(array, "torch", "Tensor") else array.copy()
         if framework := _cuda_framework(array):
             if any(_cuda_framework(each) is None or each.device != array.device for each in self._inputs):
                 raise OptionError("the reference must be of the same kind as the array, and on the same device")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import sys
 import warnings
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ Frame: TypeAlias = NDArray[Any] | Planes
 AXES = "NTCHW"  # separate clips, time, channels, height, width: the order in which the engine takes them
 
 # The usual ones first, since the planes of a tiny frame can fit several.
-_SUBSAMPLINGS = ((0, 0), (1, 1), (1, 0), (2, 0), (2, 2), *itertools.product(range(3), repeat=2))
+_SUBSAMPLINGS = ((0, 0), (1, 1), (1, 0), (2, 0), (2, 2), (0, 1), (2, 1), (1, 2), (0, 2))
 _BRIGHTEST_LIKELY = 16.0  # linear light goes above 1, but most of a picture does not go this far
 
 

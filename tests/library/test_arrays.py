@@ -88,6 +88,12 @@ def test_each_type_comes_back_as_it_went_in(dtype, peak):
     assert np.abs(result / peak * 255 - denoise(clip)).mean() < 0.5
 
 
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_strength_zero_returns_floats_exactly(dtype):
+    clip = (noisy(2) / 255).astype(dtype)
+    assert_array_equal(denoise(clip, strength=0), clip, strict=True)
+
+
 def test_depth_gives_integers_of_that_many_bits(rgb):
     assert_array_equal(denoise(rgb, strength=0, depth=16), rgb * np.uint16(257), strict=True)
     assert_array_equal(denoise(rgb / 255, strength=0, depth=8), rgb, strict=True)

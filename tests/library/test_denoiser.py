@@ -267,7 +267,8 @@ def test_a_forked_child_can_denoise():
     script = f"""
 import os, signal, numpy, ungrain
 clip = numpy.random.default_rng(0).integers(100, 120, (4, 24, 32), "uint8")
-expected = ungrain.denoise(clip, **{QUICK})
+for _ in range(3):  # enough to leave every pool with idle threads
+    expected = ungrain.Denoiser(**{QUICK}).denoise(clip)
 if not os.fork():
     signal.alarm(30)
     os._exit(int((ungrain.denoise(clip, **{QUICK}) != expected).any()))

@@ -1,5 +1,7 @@
 """Between arrays and VapourSynth clips."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import vapoursynth as vs
 
@@ -29,7 +31,9 @@ def planes_of(frame):
 
 
 def frames_of(node):
-    return [planes_of(frame) for frame in node.frames()]
+    # Not node.frames(), which on a busy machine can hang after its last frame.
+    with ThreadPoolExecutor(vs.core.num_threads) as pool:
+        return [planes_of(frame) for frame in pool.map(node.get_frame, range(len(node)))]
 
 
 def luma_of(node):
