@@ -7,6 +7,7 @@ from ungrain.cli.flags import DeviceChoice, Overwrite, Quiet
 from ungrain.filters.options import Options
 
 NOISY, DENOISED, COMPARISON = Path("demo-noisy.y4m"), Path("demo-denoised.y4m"), Path("demo-compare.mp4")
+PAGE = Path("demo-preview.html")
 _OWN_TAG = "XUNGRAIN=demo"
 
 
@@ -22,7 +23,7 @@ def _is_earlier_demo() -> bool:
 def command(*, choice: DeviceChoice, overwrite: Overwrite = False, quiet: Quiet = False) -> None:
     """Make a short moving scene with grain, denoise it, and print the PSNR before and after.
 
-    The clip, the result and a video of both side by side are left in the current folder.
+    The clip, the result, a video of both side by side and a preview page are left in the current folder.
     """
     from ungrain.jobs.device import start_backend
 
@@ -34,15 +35,17 @@ def command(*, choice: DeviceChoice, overwrite: Overwrite = False, quiet: Quiet 
 
     from ungrain.cli.progress import Display
     from ungrain.jobs import demo
-    from ungrain.jobs.file import Job, run_job
+    from ungrain.jobs.file import Job, Listener, run_job
+    from ungrain.jobs.moments import Moment
     from ungrain.jobs.output import Draft, check_targets
+    from ungrain.jobs.preview.making import Preview, write_preview
     from ungrain.video.muxer import ContainerSink
     from ungrain.video.opening import open_source
     from ungrain.video.settings import Encoding
     from ungrain.video.y4m import Y4mSink
 
     overwrite = overwrite or _is_earlier_demo()
-    check_targets([NOISY, DENOISED, COMPARISON], [], overwrite=overwrite)
+    check_targets([NOISY, DENOISED, COMPARISON, PAGE], [], overwrite=overwrite)
     clean = list(demo.clean_frames())
     noisy = list(demo.add_grain(clean))
     with Draft(NOISY, overwrite=overwrite) as draft, Display(choice, quiet=quiet) as display:
@@ -66,7 +69,11 @@ def command(*, choice: DeviceChoice, overwrite: Overwrite = False, quiet: Quiet 
             pair.finish()
         draft.commit()
 
+    middle = Moment.parse(str(len(noisy) // 2))
+    write_preview(Preview(NOISY, PAGE, at=[middle], overwrite=overwrite), backend.result, Listener())
+
     for label, path, frames in (("before", NOISY, noisy), ("after", DENOISED, denoised)):
         score = demo.psnr((frame.planes for frame in frames), (frame.planes for frame in clean))
         print(f"PSNR {label + ':':7} {score:.2f} dB  {path}")
     print(f"Side by side: {COMPARISON}")
+    print(f"To explore in a browser: {PAGE}")

@@ -18,7 +18,10 @@ from ungrain.filters.layout import Layout
 # The neighbours that a sample is predicted from, as rows and columns, in the table's order.
 _TAPS = np.array([(y, x) for y in range(-LAG, 1) for x in range(-LAG, LAG + 1) if (y, x) < (0, 0)])
 _WHITE_DEVIATION = 32.0  # of the decoder's noise in 8-bit units, at a grain_scale_shift of 0
-_MOST_GAIN = 1.5  # likewise: the decoder clips filtered noise at 128, which is then 2.7 deviations
+_CLIP = 128.0  # of filtered noise, in the same units
+_UNCLIPPED_GAIN = 1.5  # which puts the clip at 2.7 deviations
+_MOST_GAIN = _UNCLIPPED_GAIN * 2**2  # a grain_scale_shift of 3 would lose too much to rounding
+_MOST_SHORTFALL = 0.12  # of a curve's peak, before a plane's filter is made to clip
 _GRID = 64  # spectra are worked out on this many frequencies a side
 _DAMPINGS = (0.001, 0.002, 0.004, 0.008, 0.015, 0.03, 0.06, 0.1, 0.15, 0.25, 0.5, 1.0)
 _MOST_FAR_CORRELATION = 0.1  # from 12 samples on. With more, the decoder's blocks of 32 show as a quilt.
@@ -52,16 +55,14 @@ def fit(sums: Floats, layout: Layout) -> Parameters:
     curves = [_curve(row, most, layout.bits) for row, most in zip(sums, _MOST_POINTS, strict=False)]
     peaks = [float(deviations.max()) for _, deviations in curves]
 
-    # Coarse grain has a large gain, so it needs fainter noise to start from. But all planes start from the same,
-    # and a curve can only reduce it.
-    for scale_shift in (2, 1, 0):
-        filters, coefficient_shift = _filters(sums, layout.subsampling, _MOST_GAIN * 2**scale_shift)
-        if all(
-            peak <= _WHITE_DEVIATION * each.gain / 2**scale_shift for peak, each in zip(peaks, filters, strict=True)
-        ):
-            break
-    while scale_shift and max(each.gain for each in filters) <= 0.8 * _MOST_GAIN * 2 ** (scale_shift - 1):
-        scale_shift -= 1  # louder noise loses less to rounding
+    # Coarse grain has a large gain, so it needs fainter noise to start from, or the decoder clips it. But all planes
+    # start from the same, and a curve can only reduce it. Where the two needs conflict, clipping does less harm.
+    filters, coefficient_shift = _filters(sums, layout.subsampling)
+    scale_shift = max(0, math.ceil(math.log2(max(each.gain for each in filters) / _UNCLIPPED_GAIN)))
+    loudest = max(peak / each.gain for peak, each in zip(peaks, filters, strict=True))
+    while scale_shift and (1 - _MOST_SHORTFALL) * loudest > _WHITE_DEVIATION / 2**scale_shift:
+        scale_shift -= 1
+    filters = [_clipped(each, coefficient_shift, scale_shift) for each in filters]
 
     factors = [
         deviations * 2**scale_shift / (_WHITE_DEVIATION * each.gain)
@@ -108,13 +109,15 @@ def _curve(sums: Floats, most_points: int, bits: int) -> tuple[Floats, Floats]:
     return levels[knots], np.maximum(np.linalg.solve(hats @ hats.T, hats @ (deviations * weights)), 0)
 
 
-def _filters(sums: Floats, subsampling: tuple[int, int], most_gain: float) -> tuple[list[_Filter], int]:
-    """Each plane's filter, and the ar_coeff_shift that they share."""
+def _filters(sums: Floats, subsampling: tuple[int, int]) -> tuple[list[_Filter], int]:
+    """Each plane's filter, and the finest ar_coeff_shift that holds them all."""
     correlations = [_correlations(row) for row in sums]
     largest = max(float(abs(_predictor(each, _DAMPINGS[0])).max()) for each in correlations)
-    shift = next((shift for shift in (8, 7) if largest * 2**shift <= 127), 6)
-    luma, *chroma = (_stable_filter(each, shift, most_gain) for each in correlations)
-    tied = (_tied_to_luma(each, luma, row, shift, subsampling) for each, row in zip(chroma, sums[1:], strict=True))
+    for shift in [*(shift for shift in (8, 7) if largest * 2**shift <= 127), 6]:
+        luma, *chroma = (_stable_filter(each, shift) for each in correlations)
+        tied = [_tied_to_luma(each, luma, row, shift, subsampling) for each, row in zip(chroma, sums[1:], strict=True)]
+        if all(abs(each.from_luma) < 127 for each in tied):
+            break
     return [luma, *tied], shift
 
 
@@ -144,13 +147,13 @@ def _response(taps: NDArray[Any], shape: tuple[int, int] = (_GRID, _GRID)) -> ND
     return 1 / (np.fft.fft2(kernel) + 1e-9)
 
 
-def _stable_filter(correlations: Floats, shift: int, most_gain: float) -> _Filter:
+def _stable_filter(correlations: Floats, shift: int) -> _Filter:
     """The least damped one that behaves once it is rounded."""
     for damping in _DAMPINGS:
         taps = np.rint(_predictor(correlations, damping) * 2**shift).clip(-128, 127).astype(np.int64)
         power = abs(_response(taps / 2**shift)) ** 2
         # By Jensen's formula the mean logarithm is zero for a filter that dies away, and negative for one that grows.
-        if power.mean() > most_gain**2 or abs(np.log(power).mean()) > 0.002:
+        if power.mean() > _MOST_GAIN**2 or abs(np.log(power).mean()) > 0.002:
             continue
         covariance = abs(np.fft.ifft2(power).real)
         if max(covariance[12:-11].max(), covariance[:, 12:-11].max()) <= _MOST_FAR_CORRELATION * covariance[0, 0]:
@@ -176,3 +179,20 @@ def _tied_to_luma(chroma: _Filter, luma: _Filter, sums: Floats, shift: int, subs
     weight = math.copysign(chroma.gain * math.sqrt(share / (1 - share) / carried), found * utmost)
     steps = max(-128, min(127, round(weight * 2**shift)))
     return replace(chroma, from_luma=steps, gain=math.sqrt(chroma.gain**2 + (steps / 2**shift) ** 2 * carried))
+
+
+def _clipped(unclipped: _Filter, shift: int, scale_shift: int) -> _Filter:
+    """With the gain that is left when each sample is clipped before the next is made, found by trying it."""
+    if unclipped.gain <= _UNCLIPPED_GAIN * 2**scale_shift:
+        return unclipped
+    side, limit, taps = 64, _CLIP * 2**scale_shift / _WHITE_DEVIATION, unclipped.taps / 2**shift
+    width = side + 2 * LAG
+    noise = np.random.default_rng(0).standard_normal((side + LAG) * width)
+    free, clipped = fields = np.zeros((2, len(noise)))
+    rows, neighbours = np.arange(side), _TAPS @ (width, 1)
+    for step in range(side * (LAG + 2)):  # each row runs LAG + 1 samples behind the one above
+        columns = step - rows * (LAG + 1)
+        at = ((rows + LAG) * width + columns + LAG)[(columns >= 0) & (columns < side)]
+        fields[:, at] = fields[:, at[:, None] + neighbours] @ taps + noise[at]
+        clipped[at] = clipped[at].clip(-limit, limit)
+    return replace(unclipped, gain=unclipped.gain * clipped.std() / free.std())

@@ -1,0 +1,72 @@
+"""`ungrain measure IN`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ungrain.cli.flags import COMMON, DeviceChoice, Frames, Overwrite, Quiet, flag
+from ungrain.video.settings import Reading
+
+if TYPE_CHECKING:
+    from ungrain.jobs.measure import Measurement
+
+
+def command(
+    source: Annotated[str, typer.Argument(metavar="IN", help="A video, a still, numbered images, or - for y4m.")],
+    *,
+    as_json: Annotated[bool, flag(COMMON, None, "Print JSON in place of the table.", "--json")] = False,
+    plot: Annotated[
+        str | None, flag(COMMON, "FILE.png", "Draw the noise over time, over brightness and by frequency.")
+    ] = None,
+    frames: Frames = None,
+    overwrite: Overwrite = False,
+    reading: Reading,
+    choice: DeviceChoice,
+    quiet: Quiet = False,
+) -> None:
+    """Print each scene with its noise: the deviation of each plane, in 8-bit units. Nothing is filtered.
+
+    \b
+    Examples:
+      ungrain measure noisy.mkv
+      ungrain measure noisy.mkv --json --plot noise.png
+    """
+    from ungrain.jobs.device import start_backend
+    from ungrain.jobs.span import Span
+
+    span = Span() if frames is None else Span.parse(frames)
+    backend = start_backend(choice.accelerators, choice.device)
+
+    from ungrain.cli.progress import Display
+    from ungrain.jobs.measure import measure
+    from ungrain.video.handles import explained
+
+    picture = None if plot is None else Path(plot)
+    with Display(choice, quiet=quiet) as display:
+        found = measure(
+            Path(source), backend.result, display, reading=reading, span=span, plot=picture, overwrite=overwrite
+        )
+    with explained("write", "standard output"):
+        print(_json(found) if as_json else _table(found), flush=True)
+
+
+def _json(found: "Measurement") -> str:
+    scenes = [
+        {"start": scene.start, "end": scene.end, "sigma": [round(sigma, 3) for sigma in scene.sigma]}
+        for scene in found.scenes
+    ]
+    return json.dumps({"scenes": scenes})
+
+
+def _table(found: "Measurement") -> str:
+    from ungrain.filters.profile import plane_names
+    from ungrain.jobs.moments import clock_time
+
+    rows = [("scene", "frames", "time", *plane_names(found.info.layout))]
+    for number, scene in enumerate(found.scenes, 1):
+        place = (str(number), f"{scene.start}:{scene.end}", clock_time(scene.start / found.info.rate))
+        rows.append((*place, *(f"{sigma:.2f}" for sigma in scene.sigma)))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)

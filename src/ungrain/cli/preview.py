@@ -1,0 +1,48 @@
+"""`ungrain preview IN OUT`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ungrain.cli.flags import COMMON, DeviceChoice, Overwrite, Quiet, flag
+from ungrain.filters.options import Options
+from ungrain.video.settings import Reading
+
+
+def command(
+    source: Annotated[str, typer.Argument(metavar="IN", help="A video, a still or numbered images.")],
+    target: Annotated[str, typer.Argument(metavar="OUT", help=".html for a page, or .png for a side-by-side picture.")],
+    *,
+    at: Annotated[
+        list[str] | None,
+        flag(COMMON, "PLACES", "Frames or times to show, such as 1200,50s,1:23.5. By default a few scenes are chosen."),
+    ] = None,
+    options: Options,
+    overwrite: Overwrite = False,
+    reading: Reading,
+    choice: DeviceChoice,
+    quiet: Quiet = False,
+) -> None:
+    """Denoise a few frames, to judge by eye before a long job. The page compares three strengths.
+
+    \b
+    Examples:
+      ungrain preview noisy.mkv look.html
+      ungrain preview noisy.mkv look.png --at 1200,1:23.5 --strength 0.7
+    """
+    from ungrain.jobs.device import start_backend
+    from ungrain.jobs.moments import Moment
+
+    moments = [Moment.parse(place) for places in at or () for place in places.split(",")]
+    backend = start_backend(choice.accelerators, choice.device)
+
+    from ungrain.cli.progress import Display
+    from ungrain.jobs.preview.making import Preview, write_preview
+
+    flags = ["--accelerators", ",".join(choice.accelerators)] if choice.accelerators else []
+    flags += ["--device", choice.device] if choice.device else []
+    preview = Preview(Path(source), Path(target), options, reading, moments, flags, overwrite)
+    with Display(choice, quiet=quiet) as display:
+        numbers = write_preview(preview, backend.result, display)
+    display.note(f"{target} shows frame{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}")
