@@ -19,7 +19,8 @@ from ungrain.filters.layout import FLOAT_BITS, Layout, Planes
 from ungrain.filters.options import Options
 from ungrain.filters.pipeline import _is_filtered, _output_layout
 from ungrain.filters.planes import planes_of
-from ungrain.runtime import Backend, Buffer, open_backend
+from ungrain.runtime import Accelerator, Backend, Buffer, NoDeviceError, open_backend
+from ungrain.runtime._selectors import named_accelerators
 
 
 class _OnCuda(ABC):
@@ -211,7 +212,12 @@ def _backend_holding(array: Any, keywords: Keywords) -> Any:
 
     backend = cuda_backend_of(array)
     accelerators, device = keywords.get("accelerators"), keywords.get("device")
-    if (accelerators or device) and open_backend(accelerators or "cuda", device or backend.device) is not backend:
+    try:
+        allowed = not accelerators or Accelerator.CUDA in (named_accelerators(accelerators) or [])
+        allowed = allowed and (not device or open_backend(Accelerator.CUDA, device) is backend)
+    except NoDeviceError:
+        allowed = False
+    if not allowed:
         raise OptionError(
             f"the array is on {backend.name} and is filtered there: leave out accelerators and device, or move it"
         )

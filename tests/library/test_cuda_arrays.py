@@ -154,3 +154,11 @@ def test_work_is_ordered_on_the_stream_of_a_stand_in(fake_cupy):
 def test_single_frames_on_a_gpu_are_refused(fake_cupy):
     with pytest.raises(OptionError, match="give arrays on a GPU to denoise"):
         next(ungrain.Denoiser().stream([fake_cupy.empty((8, 8), "uint8")]))
+
+
+def test_an_array_on_a_gpu_is_never_moved_to_suit_the_keywords(fake_cupy):
+    array = fake_cupy.empty((11, 5, 7), "uint8")
+    assert ungrain.Denoiser(strength=0, depth=10, accelerators="cpu,cuda").denoise(array).shape == array.shape
+    for keywords in ({"accelerators": "cpu"}, {"device": "cpu"}):
+        with pytest.raises(OptionError, match="filtered there"):
+            ungrain.denoise(array, **keywords)
