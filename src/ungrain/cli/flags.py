@@ -99,7 +99,12 @@ def _device(
 
 def _options(
     strength: Annotated[
-        float | None, flag(COMMON, "X", "1 (the default) removes the noise found; less is gentler; 0 changes nothing.")
+        float | None,
+        flag(
+            COMMON,
+            "X",
+            "1 (the default) removes the noise found; less is gentler; 0 changes nothing. For nlmeans, FFmpeg's s.",
+        ),
     ] = None,
     preset: Annotated[
         str | None, flag(COMMON, "NAME", "Slower is cleaner: {choices}. The default is base.", choices=PRESETS)
