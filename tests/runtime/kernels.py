@@ -141,6 +141,18 @@ def control(source: Memory, target: Memory, turns: Int):
 
 
 @lanes.kernel
+def add_transposed(source: Memory, target: Memory):
+    """Every unit transposes once, and odd ones a second time."""
+    source, target, start = source.view("int32"), target.view("int32"), lanes.unit() * 64
+    rows = lanes.transpose([source.row(start + at * 8) for at in range(8)])
+    for at, row in enumerate(rows):
+        target.add_row(start + at * 8, row)
+    with lanes.when(lanes.unit() & 1 == 1):
+        for at, row in enumerate(lanes.transpose(rows)):
+            target.add_row(start + at * 8, row)
+
+
+@lanes.kernel
 def increment(numbers: Memory, first: Int, step: Int):
     numbers, start = numbers.view("int32"), first + lanes.unit() * 8
     numbers.store_row(start, numbers.row(start) + step)

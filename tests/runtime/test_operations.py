@@ -90,6 +90,16 @@ def test_values_cross_lanes_as_specified(any_backend, element):
     assert_array_equal(target, np.broadcast_arrays(*expected, *block.transpose(2, 1, 0), *block))
 
 
+def test_a_group_that_is_not_full_transposes_and_adds_each_unit_once(any_backend):
+    source = np.random.default_rng(9).integers(0, 1000, (UNITS, 8, 8), np.int32)
+    expected = source.transpose(0, 2, 1) + source * (np.arange(UNITS) % 2)[:, None, None]
+    for group_size in any_backend.group_sizes[:2]:
+        target = np.zeros((UNITS + 32, 8, 8), np.int32)
+        run(any_backend, kernels.add_transposed, source, target, group_size=group_size)
+        assert_array_equal(target[:UNITS], expected)
+        assert not target[UNITS:].any()
+
+
 @pytest.mark.parametrize("element", kernels.ELEMENTS)
 def test_loads_and_stores_touch_only_their_elements(any_backend, element):
     random = np.random.default_rng(4)

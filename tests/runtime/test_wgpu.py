@@ -6,6 +6,7 @@ import operator
 import re
 import subprocess
 import sys
+import time
 from functools import partial
 
 import numpy as np
@@ -39,6 +40,25 @@ def test_the_hints_decide_how_kernels_are_printed(info):
     assert [word in plain.compile(trace).source for word in ("subgroup", "dot4", "var<workgroup>")] == [0, 0, 1]
     assert plain.group_sizes == (1,)
     assert "dot4U8Packed" in opened(info, packed_dot_product=True).compile(trace).source
+    for shared_memory, wanted in (0, False), (32 << 10, True):
+        source = (
+            opened(info, subgroup_shuffles=True, shared_memory=shared_memory).compile(kernels.add_transposed).source
+        )
+        assert ("var<workgroup>" in source, "subgroupShuffle" in source) == (wanted, True)
+
+
+def test_large_downloads_are_copied_out_while_the_caller_does_other_things(gpu):
+    frames = np.random.default_rng(0).integers(1, 256, (6, 1 << 20), np.uint8)
+    buffer, results = gpu.buffer(1 << 20), np.zeros_like(frames)
+    events = []
+    for frame, result in zip(frames, results, strict=True):
+        gpu.upload(buffer, frame)
+        events.append(gpu.download(buffer, result))
+    events[-1].wait()
+    deadline = time.monotonic() + 30
+    while not results.all() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert np.array_equal(results, frames)
 
 
 def test_a_buffer_beyond_the_devices_limit_is_refused_with_both_sizes(info):

@@ -7,7 +7,7 @@ words; they wrap, so it may lie outside. The buffers follow from binding 1.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from ungrain.lanes._ir import LANES, Element, Kind, Op, Spread, Trace
@@ -19,15 +19,21 @@ _TYPES = {Kind.BOOL: "bool", Kind.INT: "i32", Kind.FLOAT: "f32", None: "u32"}
 _EXCEEDS = "fn exceeds(a: u32, b: u32) -> u32 { return ((a & ~b) + (((a ^ ~b) & 0xfefefefeu) >> 1u)) & 0x80808080u; }"
 
 
-def print_wgsl(trace: Trace, group_size: int, *, subgroups: bool = True, packed_dot: bool = False) -> str:
+# With rows of 9 words, neither 32 neighbouring threads' writes nor their reads meet in one of 32 banks.
+_TILE_PITCH = LANES + 1
+
+
+def print_wgsl(
+    trace: Trace, group_size: int, *, subgroups: bool = True, packed_dot: bool = False, shared_memory: bool = False
+) -> str:
     """Source for workgroups of `group_size` units.
 
     Without subgroups, values cross lanes through workgroup memory. A workgroup must then be a single unit, so that all
-    of it meets each barrier.
+    of it meets each barrier. With them, `shared_memory` sends transposes that way wherever all units take one path.
     """
     if not subgroups and group_size != 1:
         raise ValueError("without subgroups a workgroup is one unit")
-    printer = _WgslPrinter(trace, subgroups, packed_dot)
+    printer = _WgslPrinter(trace, subgroups, packed_dot, shared_memory)
     printer.print_body(trace.body)
     fields, buffers, unpacked = ["units: u32", "across: u32"], list[str](), []
     for at, parameter in enumerate(trace.parameters):
@@ -44,20 +50,25 @@ def print_wgsl(trace: Trace, group_size: int, *, subgroups: bool = True, packed_
     inputs = "@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32"
     if subgroups:
         inputs += ", @builtin(subgroup_invocation_id) member: u32"
+    tiles = printer.meets or not subgroups
     head = [
         f"// {trace.name}",
         f"struct Arguments {{ {', '.join(fields)} }}",
         "@group(0) @binding(0) var<uniform> given: Arguments;",
         *buffers,
-        *([] if subgroups else [f"var<workgroup> tile: array<u32, {LANES * LANES}>;"]),
+        *([f"var<workgroup> tile: array<u32, {group_size * LANES * _TILE_PITCH}>;"] if tiles else []),
         _EXCEEDS,
         f"@compute @workgroup_size({group_size * LANES}) fn main({inputs}) {{",
     ]
     within_group = " + (thread >> 3u)" if subgroups else ""  # FXC must see that a workgroup takes one path
     opening = [
         "let lane = i32(thread & 7u);",
-        f"let unit = i32((group.y * given.across + group.x) * {group_size}u{within_group});",
-        "if (u32(unit) >= given.units) { return; }",
+        f"let number = (group.y * given.across + group.x) * {group_size}u{within_group};",
+        "let live = number < given.units;",
+        # Units beyond the last must still meet the barriers, so they shadow it and write nothing.
+        "let unit = i32(min(number, given.units - 1u));" if printer.meets else "if (!live) { return; }",
+        *([] if printer.meets else ["let unit = i32(number);"]),
+        *([f"let column = (thread & ~7u) * {_TILE_PITCH}u + (thread & 7u);"] if tiles else []),
         *unpacked,
         *printer.hoisted,
     ]
@@ -98,11 +109,14 @@ class _WgslPrinter(Printer):
         "from_bits": "bitcast<f32>({0})",
     }
 
-    def __init__(self, trace: Trace, subgroups: bool, packed_dot: bool) -> None:
+    def __init__(self, trace: Trace, subgroups: bool, packed_dot: bool, shared_memory: bool) -> None:
         super().__init__(trace)
         self.hoisted: list[str] = []
         self.atomic = {at for at, ops in self.accesses.items() if any(map(_needs_atomics, ops))}
         self._read = {at for at, ops in self.accesses.items() if any(op.code in READS for op in ops)}
+        reads_back = any(trace.parameters[at].written for at in self._read)  # a shadow would race with its unit
+        # Whether several units meet at barriers.
+        self.meets = subgroups and shared_memory and not reads_back and _transposes_in_step(trace.body)
         self._subgroups = subgroups
         self._packed_dot = packed_dot
         self._constants: dict[str, str] = {}
@@ -139,15 +153,16 @@ class _WgslPrinter(Printer):
         return self.shuffle(kind, value, f"lane ^ {step}")
 
     def transpose(self, kind: Kind | None, rows: list[str]) -> list[str]:
-        if self._subgroups:
+        if self._subgroups and (self.divergent or not self.meets):
             return super().transpose(kind, rows)
         self._fill_tile(rows)
-        return [self.let(kind, f"bitcast<{_TYPES[kind]}>(tile[lane * {LANES} + {at}])") for at in range(LANES)]
+        cells = (f"tile[thread * {_TILE_PITCH}u + {at}u]" for at in range(LANES))
+        return [self.let(kind, f"bitcast<{_TYPES[kind]}>({cell})") for cell in cells]
 
     def _fill_tile(self, rows: list[str]) -> None:
         self.line("workgroupBarrier();")
         for at, row in enumerate(rows):
-            self.line(f"tile[lane + {at * LANES}] = bitcast<u32>({row});")
+            self.line(f"tile[column + {at * _TILE_PITCH}u] = bitcast<u32>({row});")
         self.line("workgroupBarrier();")
 
     def words(self, memory: Op, index: str, stride: str, rows: range, count: int) -> list[str]:
@@ -209,6 +224,8 @@ class _WgslPrinter(Printer):
     _op_load_row = _op_load
 
     def _write(self, op: Op, statement: str, conditions: list[str]) -> None:
+        if self.meets:
+            conditions = ["live", *(f"({each})" for each in conditions)]
         self.line(f"if ({' & '.join(conditions)}) {{ {statement} }}" if conditions else statement)
         if not self._subgroups and op.args[0].detail in self._read:
             self.line("storageBarrier();")
@@ -265,6 +282,15 @@ class _WgslPrinter(Printer):
         name = self._names[op] = self.fresh()
         with self.scope(f"for (var {name} = {self.name(start)}; {name} < {self.name(stop)}; {name}++)", op):
             self.print_body(op.body)
+
+
+def _transposes_in_step(body: Sequence[Op]) -> bool:
+    """Whether there is a transpose that all units reach together."""
+    return any(
+        op.code == "transpose"
+        or (op.body and (op.code == "owning" or op.spread is Spread.LAUNCH) and _transposes_in_step(op.body))
+        for op in body
+    )
 
 
 def _needs_atomics(op: Op) -> bool:

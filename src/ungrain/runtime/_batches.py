@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import numpy as np
@@ -21,6 +23,8 @@ _DISPATCHES = 48  # in a batch
 _SUBMISSIONS_AHEAD = 64
 _BYTES_AHEAD = 256 << 20  # of each size of upload; beyond that, the caller waits
 _UNCLAIMED_DOWNLOADS = 256
+_WORTH_A_THREAD = 256 << 10  # bytes of a download
+_COPIERS = 3
 
 _mapping: dict[int, _Transfer] = {}
 _tickets = count(1)
@@ -77,11 +81,18 @@ class _Download(Event):
         self._pending: tuple[_Transfer, int, NDArray[np.uint8]] | None = transfer, skip, data
         self._lock = threading.Lock()
 
+    @property
+    def has_arrived(self) -> bool:
+        pending = self._pending
+        return pending is None or pending[0].mapped is not None
+
     def wait(self) -> None:
         with self._lock:
             if self._pending:
                 transfer, skip, data = self._pending
-                data[:] = np.frombuffer(ffi.buffer(transfer.memory() + skip, data.size), np.uint8)
+                memory = transfer.memory()
+                self._batches.copy_arrivals()
+                data[:] = np.frombuffer(ffi.buffer(memory + skip, data.size), np.uint8)
                 self._pending = None
                 del self._batches._downloads[self]
                 lib.wgpuBufferUnmap(transfer.handle)
@@ -105,6 +116,9 @@ class Batches:
         self._writable: dict[int, deque[_Transfer]] = defaultdict(deque)  # by size, oldest first
         self._readable: dict[int, list[_Transfer]] = defaultdict(list)
         self._downloads: dict[_Download, None] = {}
+        self._arriving: deque[_Download] = deque()  # the large ones that no copier has been given yet
+        self._arriving_lock = threading.Lock()
+        self._copiers = ThreadPoolExecutor(_COPIERS, "ungrain-download")
 
     def encoder(self) -> Handle:
         """For commands other than dispatches."""
@@ -129,8 +143,9 @@ class Batches:
     def upload(self, target: Handle, offset: int, data: NDArray[np.uint8]) -> None:
         size = _size_class(data.size)
         pool = self._writable[size]
-        if pool and pool[0].mapped is None:
+        if (pool and pool[0].mapped is None) or self._arriving:
             self._gpu.poll()
+            self.copy_arrivals()
         reuse = pool and (pool[0].mapped is not None or len(pool) * size >= _BYTES_AHEAD)
         transfer = pool.popleft() if reuse else _Transfer(self._gpu, size, upward=True)
         np.frombuffer(ffi.buffer(transfer.memory(), data.size), np.uint8)[:] = data
@@ -154,7 +169,18 @@ class Batches:
         transfer.map_after(self._submissions[-1])
         event = _Download(self, transfer, skip, data)
         self._downloads[event] = None
+        if data.size >= _WORTH_A_THREAD:
+            self._arriving.append(event)
         return event
+
+    def copy_arrivals(self) -> None:
+        """Have other threads copy out the downloads that the device has finished. It needs no lock.
+
+        They never wait for the device: wgpu lets nothing be submitted while a thread does.
+        """
+        with self._arriving_lock, contextlib.suppress(RuntimeError):  # at exit no thread starts, and `wait` copies
+            while self._arriving and self._arriving[0].has_arrived:
+                self._copiers.submit(self._arriving.popleft().wait)
 
     def submit(self) -> None:
         if not self._encoder:
@@ -170,6 +196,7 @@ class Batches:
             self._writable[transfer.size].append(transfer)
         if len(self._submissions) > _SUBMISSIONS_AHEAD:
             self._gpu.poll(self._submissions.popleft())
+        self.copy_arrivals()
         checked()
 
     def finish(self) -> Callable[[], None]:

@@ -70,7 +70,13 @@ class _WgpuProgram(Program):
 
     def __init__(self, backend: WgpuBackend, trace: Trace, group_size: int) -> None:
         hints = backend.hints
-        source = print_wgsl(trace, group_size, subgroups=hints.subgroup_operations, packed_dot=hints.packed_dot_product)
+        source = print_wgsl(
+            trace,
+            group_size,
+            subgroups=hints.subgroup_operations,
+            packed_dot=hints.packed_dot_product,
+            shared_memory=hints.shared_memory,
+        )
         super().__init__(backend, trace, source)
         self._packing = struct.Struct("=II" + "".join(_FIELDS[each.kind] for each in trace.parameters))
         if self._packing.size > ARGUMENT_BYTES:
