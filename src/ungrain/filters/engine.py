@@ -191,6 +191,10 @@ class Engine:
             found = ", ".join(f"{plane.dtype} {plane.shape}" for plane in frame)
             raise OptionError(f"expected {layout.dtype} planes of shapes {layout.shapes}, not {found}")
         packed = self._inputs.packed_form(frame)
+        if packed is None and not self.backend.hints.async_execution:  # packing would only add a copy
+            for start, plane in zip(layout.starts, frame, strict=False):
+                self.backend.upload(place.slice(start * plane.itemsize), plane).wait()
+            return
         if packed is None:
             packed = self._inputs.take()
             for copy, plane in zip(layout.split(packed), frame, strict=True):
