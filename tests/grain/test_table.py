@@ -1,6 +1,7 @@
 import contextlib
 from dataclasses import replace
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -89,6 +90,12 @@ def test_asking_for_a_table_does_not_change_the_video(film, tmp_path):
     assert (tmp_path / "plain.y4m").read_bytes() == (tmp_path / "out.y4m").read_bytes()
 
 
+def test_frames_too_large_to_hold_give_the_same_table(film, tmp_path, monkeypatch):
+    held = table_of(film, tmp_path)
+    monkeypatch.setattr("ungrain.jobs.grain._LARGEST_HELD", 0)
+    assert table_of(film, tmp_path, overwrite=True) == held
+
+
 def test_strength_zero_gives_no_grain(film, tmp_path):
     (only,) = table_of(film, tmp_path, strength=0)
     assert {y for name in ("sY", "sCb", "sCr") for y in only[name][2::2]} == {0}
@@ -100,7 +107,7 @@ def test_a_job_in_pieces_gives_the_table_and_the_scenes_of_a_whole_one(film, tmp
     parts, scenes = [], []
     with open_source(film) as source, contextlib.ExitStack() as stack:
         table = GrainFile(job, source, stack)
-        engine = table.engine(cpu, None)
+        engine = GrainEngine(cpu, source.info, job)
         for start, stop in ((0, 5), (5, 13), (13, 19), (19, 35)):
             for end, _ in enumerate(engine.run((frame.planes for frame in source.frames()), 0, start, stop), start + 1):
                 if end in (stop, 21, 22, 30):
@@ -124,15 +131,17 @@ def test_gray_gets_no_colour_grain(tmp_path):
     assert strength(only) == pytest.approx(5, rel=0.15)
 
 
-def test_rgb_is_measured_as_the_yuv_that_will_be_encoded(cpu):
+@pytest.mark.parametrize(("target", "averaged"), [("out.y4m", 1), ("out.mkv", 4)])
+def test_rgb_is_measured_as_the_yuv_that_will_be_encoded(cpu, target, averaged):
     layout = Layout(96, 72, "rgb", full_range=True)
     info = VideoInfo(layout=layout, rate=Fraction(25), time_base=Fraction(1, 25), range=FULL_RANGE)
-    engine = GrainEngine(cpu, info, Options(preset="veryfast"))
+    engine = GrainEngine(cpu, info, Job(Path("in.tif"), Path(target), Options(preset="veryfast")))
     channels = [np.rint(each).astype(np.uint8) for each in noisy([np.full((8, 72, 96), 128.0)] * 3, 10)]
     assert len(list(engine.run(zip(*channels, strict=True)))) == 8
-    luma = engine.take_evidence()[0, -3 * evidence.SUMS :]
-    deviation = np.sqrt(luma[evidence.ENERGIES].sum() / luma[evidence.COUNTS].sum())
-    assert deviation == pytest.approx(10 * np.linalg.norm([0.2126, 0.7152, 0.0722]) * 219 / 255, rel=0.1)
+    sums = engine.take_evidence()[0, -3 * evidence.SUMS :].reshape(3, -1)
+    y, u, _ = np.sqrt(sums[:, evidence.ENERGIES].sum(1) / sums[:, evidence.COUNTS].sum(1))
+    assert y == pytest.approx(10 * np.linalg.norm([0.2126, 0.7152, 0.0722]) * 219 / 255, rel=0.1)
+    assert u == pytest.approx(10 * np.linalg.norm([0.1146, 0.3854, 0.5]) * 224 / 255 / averaged**0.5, rel=0.1)
 
 
 @pytest.mark.parametrize("blur", [0.7, 2, 4, (0, 4), (4, 0)], ids=str)

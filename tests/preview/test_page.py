@@ -104,7 +104,9 @@ def test_each_strength_and_frame_shows_what_its_command_gives(page, folder):
 def test_the_removed_view_is_the_difference(page, folder):
     page.press("3", "r")
     difference = by_command(page, folder, 3, "--strength", "0") - by_command(page, folder, 3)
-    assert np.array_equal(whole_frame(page), (128 + 4 * difference).clip(0, 255))
+    gain = int(text(page, "#right").partition("\N{MULTIPLICATION SIGN}")[2])
+    assert 20 < gain * difference.std() < 45
+    assert np.array_equal(whole_frame(page), (128 + gain * difference).clip(0, 255))
 
 
 def test_holding_b_shows_the_original(page, folder):

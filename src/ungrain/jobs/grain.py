@@ -17,11 +17,10 @@ from ungrain.filters.engine import Engine, Frame
 from ungrain.filters.grain.evidence import Floats, Tiles, sums_of
 from ungrain.filters.grain.table import ALL_SUMS, CUT, ROW, SPARE, START, table_text
 from ungrain.filters.layout import FLOAT_BITS, Layout, Planes
-from ungrain.filters.options import Options
 from ungrain.jobs.output import Draft, check_targets
 from ungrain.runtime import Backend, Buffer
 from ungrain.video.convert import Conversion
-from ungrain.video.handles import explained
+from ungrain.video.handles import STANDARD_STREAM, explained
 from ungrain.video.info import FULL_RANGE, Source, VideoInfo
 from ungrain.video.opening import is_stream
 
@@ -29,30 +28,37 @@ if TYPE_CHECKING:
     from ungrain.jobs.file import Job
 
 _EVERY = 8  # frames from one sample to the next. A scene's first frame is sampled too.
-_MOST_WAITING = 8
+_MOST_WAITING = 4
+_LARGEST_HELD = 8 << 20  # bytes. A larger frame's tiles are cut at once: it is slow anyway, and costly to keep.
 _AV1_SUBSAMPLINGS = ((0, 0), (1, 0), (1, 1))
 
 
-def _encoded_layout(layout: Layout, depth: int | None) -> Layout:
+def _encoded_layout(layout: Layout, job: Job) -> Layout:
     """The job's output if AV1 can hold it, and otherwise the 4:2:0 that it is likely to become."""
-    bits = depth or layout.bits
+    bits = job.options.depth or layout.bits
     layout = replace(layout, bits=16 if bits == FLOAT_BITS else bits, alpha=False)
+    if layout.color == "rgb" and (job.target.suffix.lower() == ".y4m" or job.target == STANDARD_STREAM):
+        return replace(layout, color="yuv")
     if layout.color == "rgb" or layout.subsampling not in _AV1_SUBSAMPLINGS:
         return replace(layout, color="yuv", subsampling=(1, 1))
     return layout
 
 
 class GrainEngine(Engine):
-    """An engine whose `run` also samples the noise that it removes. It takes frames from the host only."""
+    """An engine whose `run` also samples the noise that it removes.
 
-    def __init__(self, backend: Backend, info: VideoInfo, options: Options, frames: int | None = None) -> None:
-        super().__init__(backend, info.layout, options, frames)
+    It takes frames from the host only, and may read them until it is asked for its evidence: do not reuse their memory.
+    """
+
+    def __init__(self, backend: Backend, info: VideoInfo, job: Job, frames: int | None = None) -> None:
+        super().__init__(backend, info.layout, job.options, frames)
         self._tiles = Tiles(info.layout)
+        self._holds = info.layout.nbytes <= _LARGEST_HELD
         if info.layout.bits == FLOAT_BITS:  # the engine spreads 0 to 1 over all the codes of a depth
             info = replace(info, range=FULL_RANGE, layout=replace(info.layout, full_range=True))
         before = replace(info.layout, width=self._tiles.width, height=self._tiles.height, alpha=False)
         after = replace(before, bits=self.output_layout.bits)
-        self._encoded = _encoded_layout(before, options.depth)
+        self._encoded = _encoded_layout(before, job)
         self._conversions = [Conversion(replace(info, layout=each), self._encoded) for each in (before, after)]
         self._rows: list[Floats] = []
         self._waiting: deque[Future[None]] = deque()
@@ -82,7 +88,7 @@ class GrainEngine(Engine):
             for number, frame in enumerate(frames, first):
                 assert not isinstance(frame, Buffer)
                 if number >= start:
-                    noisy.append(self._tiles.cut(frame, number))
+                    noisy.append(frame if self._holds else self._tiles.cut(frame, number))
                 yield frame
 
         results = super().run(watched(), first, start, stop, cuts, references)
@@ -95,13 +101,13 @@ class GrainEngine(Engine):
                     if cut or not self._rows or self._rows[-1][SPARE]:
                         self._rows.append(np.zeros(ROW))
                         self._rows[-1][[START, CUT, SPARE]] = number, cut, not due
-                    after = self._tiles.cut(planes, number)
-                    self._waiting.append(worker.submit(self._add, self._rows[-1], before, after))
+                    self._waiting.append(worker.submit(self._add, self._rows[-1], number, before, planes))
                     if len(self._waiting) > _MOST_WAITING:
                         self._waiting.popleft().result()
                 yield planes
 
-    def _add(self, row: Floats, *mosaics: Planes) -> None:
+    def _add(self, row: Floats, number: int, noisy: Planes, denoised: Planes) -> None:
+        mosaics = self._tiles.cut(noisy, number) if self._holds else noisy, self._tiles.cut(denoised, number)
         before, after = (convert(each) for convert, each in zip(self._conversions, mosaics, strict=True))
         row[ALL_SUMS] += sums_of(before, after, self._encoded).ravel()
 
@@ -120,13 +126,10 @@ class GrainFile:
         self._job, self._source = job, source
         self._draft = stack.enter_context(Draft(path, overwrite=job.overwrite))
 
-    def engine(self, backend: Backend, frames: int | None) -> GrainEngine:
-        return GrainEngine(backend, self._source.info, self._job.options, frames)
-
     def commit(self, parts: Sequence[Floats]) -> None:
         """Write the table, given the evidence of each part of the job in order."""
         job, info = self._job, self._source.info
-        layout = _encoded_layout(info.layout, job.options.depth)
+        layout = _encoded_layout(info.layout, job)
         text = table_text(parts, layout, info.rate, single=job.grain_table_single)
         with explained("write", str(job.grain_table)):
             self._draft.path.write_bytes(text.encode("ascii"))

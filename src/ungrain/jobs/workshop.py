@@ -51,7 +51,7 @@ class Workshop:
             if job.grain_table:
                 from ungrain.jobs.grain import GrainEngine
 
-                self._engine = self._watching = GrainEngine(self.backend(), info, job.options, frames)
+                self._engine = self._watching = GrainEngine(self.backend(), info, job, frames)
             else:
                 from ungrain.filters.engine import Engine
 

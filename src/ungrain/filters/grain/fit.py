@@ -99,9 +99,10 @@ def _curve(sums: Floats, most_points: int, bits: int) -> tuple[Floats, Floats]:
 
     weights = np.sqrt(counts / (counts + 1000))  # a large area is known better, but must not outvote the rest
     tolerance = _CLOSE_ENOUGH * np.average(deviations, weights=counts)
+    chance = 3 * deviations / np.sqrt(2 * counts)  # a miss that the sampling alone could cause
     knots = [0, len(levels) - 1]
     while len(knots) < most_points:
-        misses = weights * abs(np.interp(levels, levels[knots], deviations[knots]) - deviations)
+        misses = weights * (abs(np.interp(levels, levels[knots], deviations[knots]) - deviations) - chance)
         if misses.max() <= tolerance:
             break
         knots = sorted([*knots, int(misses.argmax())])

@@ -2,7 +2,8 @@
 
 const MOST_ZOOM = 64;
 const GRID_FROM = 16;
-const REMOVED_GAIN = 4;
+const REMOVED_DEVIATION = 40;
+const MOST_GAIN = 16;
 
 const byId = (id) => document.getElementById(id);
 const [frames, strengths, views] = ["frame", "strength", "view"].map((name) => [...document.getElementsByName(name)]);
@@ -23,21 +24,31 @@ function pictures() {
   return [images[0], images[1 + chosen(strengths)]];
 }
 
+function pixelsOf(image) {
+  const [width, height] = [image.naturalWidth, image.naturalHeight];
+  const context = new OffscreenCanvas(width, height).getContext("2d", { willReadFrequently: true });
+  context.drawImage(image, 0, 0);
+  return context.getImageData(0, 0, width, height);
+}
+
+// As much contrast as rarely clips. It is set by the middle strength, so that the three can be compared.
+function gainFor(original, middle) {
+  const energy = original.reduce((sum, value, at) => sum + (value - middle[at]) ** 2, 0);
+  const deviation = Math.sqrt(energy / (original.length * 0.75));
+  return clamp(2 ** Math.floor(Math.log2(REMOVED_DEVIATION / deviation)), 1, MOST_GAIN);
+}
+
 function removedFrom(before, after) {
   if (removed.of !== after) {
-    const [width, height] = [before.naturalWidth, before.naturalHeight];
-    const picture = Object.assign(document.createElement("canvas"), { width, height });
-    const context = picture.getContext("2d", { willReadFrequently: true });
-    const [a, b] = [before, after].map((image) => {
-      context.drawImage(image, 0, 0);
-      return context.getImageData(0, 0, width, height);
-    });
-    const [result, kept] = [a.data, b.data];
+    const pixels = pixelsOf(before);
+    const [result, kept] = [pixels.data, pixelsOf(after).data];
+    const gain = gainFor(result, pixelsOf(before.parentElement.querySelectorAll("img")[2]).data);
     for (let at = 0; at < result.length; at++) {
-      if (at % 4 < 3) result[at] = 128 + REMOVED_GAIN * (result[at] - kept[at]);
+      if (at % 4 < 3) result[at] = 128 + gain * (result[at] - kept[at]);
     }
-    context.putImageData(a, 0, 0);
-    removed = { of: after, picture };
+    const picture = new OffscreenCanvas(pixels.width, pixels.height);
+    picture.getContext("2d").putImageData(pixels, 0, 0);
+    removed = { of: after, picture, gain };
   }
   return removed.picture;
 }
@@ -90,7 +101,7 @@ function draw() {
     Object.assign(byId(edge).style, { [edge]: `${inset[0] + 12}px`, top: `${inset[1] + 12}px` });
   }
   handle.setAttribute("aria-valuenow", Math.round(state.split * 100));
-  byId("right").textContent = showsRemoved ? `What was removed, contrast \u00d7${REMOVED_GAIN}` : "After";
+  byId("right").textContent = showsRemoved ? `What was removed, contrast \u00d7${removed.gain}` : "After";
   byId("scale").textContent = `${Math.round(zoom * 100)}%`;
   byId("command").textContent = strengths[chosen(strengths)].value;
 }

@@ -9,7 +9,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ungrain._errors import OptionError
 from ungrain.filters.options import Options
@@ -40,10 +40,10 @@ def settings_around(options: Options, sigma: float) -> list[Setting]:
         scaled["strength"] = 1.0
 
     def times(factor: float) -> Options:
-        changes = {
+        changes: dict[str, Any] = {
             name: min(round(value * factor, 3), 255 if name == "sigma" else 100) for name, value in scaled.items()
         }
-        return options if factor == 1 else Options(**dataclasses.asdict(options) | changes)
+        return options if factor == 1 else dataclasses.replace(options, **changes)
 
     middle = "As given" if given or options.sigma else "As measured"
     return [Setting(middle if factor == 1 else name, factor, times(factor)) for name, factor in _STEPS.items()]
