@@ -26,18 +26,17 @@ _LARGE_GUIDED = Shape((*_SHARED, *_GUIDED, *_NOISY, *_MORE, "guide_wide", "slowe
 SHAPES = {
     "first-small": Shape((*_SHARED, *_NOISY), (6,), (4,)),
     "first-large": Shape((*_SHARED, *_NOISY, *_MORE), (16,), (12,)),
-    "second-small": Shape((*_SHARED, *_GUIDED, "near"), (8,), (4,), outputs=2),
+    "second-small": Shape((*_SHARED, *_GUIDED, "near", "moving", "frequency"), (10,), (6,), outputs=2),
     "second-large": _LARGE_GUIDED,
     "third": _LARGE_GUIDED,
 }
 
 
 def recipe_ending_in(name: str) -> Recipe:
-    """With two layers at most in the last pass, so that a sample of a few hundred groups spans a useful region."""
     for recipe in RECIPES.values():
         for number, stage in enumerate(recipe.passes):
             if stage.gain == name:
-                return replace(recipe, passes=(*recipe.passes[:number], replace(stage, layers=min(stage.layers, 2))))
+                return replace(recipe, passes=recipe.passes[: number + 1])
     raise LookupError(f"no preset uses {name}")
 
 
@@ -52,8 +51,8 @@ def main() -> None:
     for name in arguments.only:
         recipe = recipe_ending_in(name)
         layers = recipe.passes[-1].layers
-        data = train.gather(recipe, footage, range(arguments.pairs), 384 * layers)
-        model = train.train(SHAPES[name], data, arguments.steps, 8 // layers)
+        data = train.gather(recipe, footage, range(arguments.pairs), min(384 * layers, 1024))
+        model = train.train(SHAPES[name], data, arguments.steps, max(8 // layers, 4))
         Path(gain.__file__).with_name("gains").joinpath(f"{name}.json").write_text(json.dumps(model.as_json()) + "\n")
         print(f"{name}: {train.evaluate(model, data[:512]):.3f} dB on its own samples", flush=True)
 

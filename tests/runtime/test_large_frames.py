@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from ungrain import UngrainError
 from ungrain.filters.engine import Engine
 from ungrain.filters.layout import Layout
 from ungrain.filters.options import Options
@@ -33,10 +32,7 @@ def test_a_denoise_in_bands_of_rows_agrees_with_the_cpu(limited, cpu):
     assert np.mean(ours != theirs) < 0.01  # the last bit of fma differs, which moves a few pixels
 
 
-TOO_TALL = pytest.mark.xfail(raises=UngrainError, strict=True, reason="the noise survey's bands do not fit at 8K")
-
-
-@pytest.mark.parametrize(("width", "height"), [(3840, 2160), pytest.param(7680, 4320, marks=TOO_TALL)])
+@pytest.mark.parametrize(("width", "height"), [(3840, 2160), (7680, 4320)])
 def test_every_launch_on_4k_and_8k_frames_fits_common_limits(limited, monkeypatch, width, height):
     """wgpu checks each buffer and binding. The kernels themselves would take a software driver minutes."""
     backend, dispatches = limited(maxStorageBufferBindingSize=128 << 20, maxBufferSize=2**31 - 1), []

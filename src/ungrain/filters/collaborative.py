@@ -11,52 +11,15 @@ from ungrain.filters.gain import load_gain
 from ungrain.filters.launcher import Launcher
 from ungrain.filters.motion import BRIGHTNESS_LEVEL
 from ungrain.filters.noise_model import MODEL_FLOATS, strengthened
+from ungrain.filters.planning import plan
 from ungrain.filters.recipes import Recipe
 from ungrain.filters.rings import Ring
-from ungrain.filters.scenes import Scenes
 from ungrain.filters.shrink import shrink
 from ungrain.filters.tracks import JOB_BYTES, MEMBERS, Job, Tracker, job_table
 from ungrain.runtime import Buffer
 
-# Where each layer's grid lies against the first's. Any first few are spread evenly.
-_LAYER_SHIFTS = ((0, 0), (4, 2), (2, 4), (6, 6), (4, 6), (0, 4), (2, 0), (6, 2))
-
 _CPU_VARIANTS = ({"frames_first": True}, {}, {"frames_first": True, "unrolled": True})
 _GPU_VARIANTS = ({"unrolled": True}, {})
-
-
-def _shift(frame: int, layer: int) -> tuple[int, int]:
-    """Eight frames running use every row and column offset once."""
-    across, down = _LAYER_SHIFTS[layer % 8]
-    odd = layer // 8
-    return (frame + across + odd) % 8, (3 * frame + down + odd) % 8
-
-
-def _choose(frame: int, candidates: list[int], turn: int) -> list[int]:
-    """Eight of the candidates at most: the nearest, or on some turns a sample that spans them all."""
-    if len(candidates) <= MEMBERS:
-        return candidates
-    side = 0.25 if (frame + turn) % 2 else -0.25
-    if turn % 2 and len(candidates) > MEMBERS + 1:
-        ranked = sorted(
-            candidates, key=lambda each: ((each - frame) % 2 == 0 and each != frame, abs(each - frame + side))
-        )
-    else:
-        ranked = sorted(candidates, key=lambda each: abs(each - frame + side))
-    return sorted(ranked[:MEMBERS])
-
-
-def plan(scenes: Scenes, frames: range, radius: int, layers: range, planes: int) -> list[Job]:
-    jobs = []
-    for frame in frames:
-        shot = scenes.shot(frame, widened(range(frame, frame + 1), radius))
-        candidates = scenes.distinct(frame, shot)
-        # Few frames send few patches to each pixel, so they get more grids.
-        repeats = 4 if len(shot) < 3 else 2 if len(shot) < 5 else 1
-        for layer in range(layers.start, layers.start + len(layers) * repeats):
-            members = _choose(frame, candidates, layer - layers.start)
-            jobs.append(Job(frame, _shift(frame, layer), members, (frame - frames.start) * planes))
-    return jobs
 
 
 class PlanePass:

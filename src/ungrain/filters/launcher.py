@@ -49,6 +49,7 @@ class Grid(NamedTuple):
     layers: int
     margin: int = 0  # picture rows above and below its own that a unit may touch
     row_height: int = PATCH
+    lift: int = 0  # picture rows by which all of a unit's reach lies above its row
 
 
 def launch_in_bands(program: Program, grid: Grid, arguments: tuple[Argument, ...]) -> None:
@@ -67,7 +68,7 @@ def launch_in_bands(program: Program, grid: Grid, arguments: tuple[Argument, ...
         )
     for top in range(0, grid.rows, rows):
         bottom = min(top + rows, grid.rows)
-        band = (top * grid.row_height - grid.margin, bottom * grid.row_height + grid.margin)
+        band = (top * grid.row_height - grid.lift - grid.margin, bottom * grid.row_height - grid.lift + grid.margin)
         narrowed = [
             (each.band(*band) if each in large else each.buffer) if isinstance(each, Rows) else each
             for each in arguments

@@ -72,6 +72,9 @@ class Matcher:
         index = start - self._corner + position.y * frames.stride + position.x
         return frames.memory.sad(self._block, index, frames.stride)
 
+    def at(self, start: Value, expected: Point) -> Match:
+        return Match((self.difference(start, expected) + 1) * 256, expected)
+
     def best(self, start: Value, candidates: Point, expected: Point) -> Match:
         """The cheapest of the lanes' candidates; the lowest lane wins a tie."""
         distance = abs(candidates.x - expected.x) + abs(candidates.y - expected.y)

@@ -26,7 +26,7 @@ _POOLED = 2  # earlier blocks of the same scene that steady a block's model
 NOISE_AHEAD = BLOCK - 1 + _MARGIN
 NOISE_BEHIND = NOISE_AHEAD + _POOLED * BLOCK
 
-_MATCHING = Matching(window=16, rounds=2, penalty=5)
+_MATCHING = Matching(window=16, alternatives=True, refinements=1, penalty=5)
 _SITES_A_LAUNCH = 2
 
 

@@ -34,29 +34,25 @@ class Recipe:
         return self.lag_of(len(self.passes) - 1) + self.spread
 
 
-_ON_NOISE = Matching(window=16, rounds=2, penalty=8)
-_ON_ESTIMATE = Matching(window=8, rounds=2, penalty=12)
-_HASTY = Matching(window=16, rounds=1, penalty=8)
-_BY_MOTION = Matching(window=8, rounds=0, penalty=0)  # noisy chroma matches worse than luma's motion predicts
+_BY_MOTION = Matching(window=8, alternatives=False, refinements=0, penalty=0)  # beats matching on noisy chroma
+_ON_NOISE = Matching(window=16, alternatives=False, refinements=1, penalty=8)
+_ON_ESTIMATE = Matching(window=8, alternatives=False, refinements=1, penalty=8)
+_WIDELY_ON_NOISE = _ON_NOISE._replace(alternatives=True)
+_WIDELY_ON_ESTIMATE = _ON_ESTIMATE._replace(alternatives=True)
+
+# Bare noise has an energy of 65, give or take 11, in a temporal band. In an estimate it has 1.
+_SMALL_FIRST = Pass("first-small", _ON_NOISE, _BY_MOTION, quiet=80)
+_SMALL_SECOND = Pass("second-small", _ON_ESTIMATE, _ON_ESTIMATE, quiet=2.5)
+_LARGE_FIRST = Pass("first-large", _WIDELY_ON_NOISE, _BY_MOTION)
+_LARGE_SECOND = Pass("second-large", _WIDELY_ON_ESTIMATE, _WIDELY_ON_ESTIMATE, layers=2)
+_THIRD = replace(_LARGE_SECOND, gain="third", layers=4)
 
 RECIPES = {
-    "veryfast": Recipe(3, (0, 1), (Pass("first-small", _HASTY, _BY_MOTION),)),
-    "fast": Recipe(7, (0, 1), (Pass("first-large", _ON_NOISE, _BY_MOTION),)),
-    "base": Recipe(
-        3, (0, 1), (Pass("first-small", _HASTY, _BY_MOTION), Pass("second-small", _ON_ESTIMATE, _BY_MOTION))
-    ),
-    "slow": Recipe(
-        7, (1, 2), (Pass("first-large", _ON_NOISE, _BY_MOTION), Pass("second-large", _ON_ESTIMATE, _ON_ESTIMATE, 2))
-    ),
-    "veryslow": Recipe(
-        7,
-        (1, 2),
-        (
-            Pass("first-large", _ON_NOISE, _BY_MOTION, 2),
-            Pass("second-large", _ON_ESTIMATE, _ON_ESTIMATE, 2),
-            Pass("third", _ON_ESTIMATE, _ON_ESTIMATE, 4),
-        ),
-    ),
+    "veryfast": Recipe(spread=2, motion_rounds=(0, 1), passes=(_SMALL_FIRST,)),
+    "fast": Recipe(spread=4, motion_rounds=(0, 2), passes=(replace(_LARGE_FIRST, quiet=70),)),
+    "base": Recipe(spread=3, motion_rounds=(0, 2), passes=(_SMALL_FIRST, _SMALL_SECOND)),
+    "slow": Recipe(spread=4, motion_rounds=(1, 2), passes=(_LARGE_FIRST, _LARGE_SECOND)),
+    "veryslow": Recipe(spread=7, motion_rounds=(1, 2), passes=(replace(_LARGE_FIRST, layers=2), _LARGE_SECOND, _THIRD)),
 }
 
 

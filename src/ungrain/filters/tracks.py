@@ -100,13 +100,14 @@ def follow(
     groups: Memory,
     *,
     window: int,
-    rounds: int,
+    alternatives: bool,
+    refinements: int,
     frames_first: bool = False,
 ) -> None:
-    """Follow one patch each way, by the motion field (of pyramid `level`) and then `rounds` of matching.
+    """Follow one patch each way, by the motion field (of pyramid `level`) and then by matching.
 
-    The first round tries the cell's vector, its neighbours', no motion at all, no further motion, and the last step
-    again. Later rounds try one pixel around the best. All compare with the reference, so errors do not add up.
+    The `alternatives` to the cell's vector are its neighbours', no motion at all, no further motion, and the last step
+    again. Each refinement tries one pixel around the best. All compare with the reference, so errors do not add up.
     """
     column, row, number = locate(top, columns, count, frames_first=frames_first)
     job, frames, vectors = JobRow(jobs, number), Frames(pictures, picture_cursor), Frames(field, field_cursor, "int32")
@@ -115,7 +116,7 @@ def follow(
     low = Point(zero, lanes.maximum(origin.y - drift, 0))
     high = Point(last_x, lanes.minimum(origin.y + drift, last_y))
     matcher = Matcher(frames, job.frame, origin, window, penalty)
-    lane, offsets = lanes.lane(), by_lane(_CELLS)
+    lane = lanes.lane()
     group = lanes.Variable(member_word(origin, 0), varying=True)
     for forward in lanes.loop(2):
         direction = 2 * forward - 1
@@ -123,18 +124,22 @@ def follow(
         for steps in lanes.loop(1, job.extent(forward) + 1):
             distance = steps * direction
             last = Point.unpacked(position.value)
-            x = lanes.clamp((last.x + PATCH // 2 << shift_x >> 3 + level) + offsets.x, 0, last_cell_x)
-            y = lanes.clamp((last.y + PATCH // 2 << shift_y >> 3 + level) + offsets.y, 0, last_cell_y)
-            vector = Point.unpacked(vectors.memory[vectors.index(2 * (job.frame + distance + 1) - forward, x, y)])
+            x, y = (last.x + PATCH // 2 << shift_x >> 3 + level), (last.y + PATCH // 2 << shift_y >> 3 + level)
+            cell = Point(x, y).plus(by_lane(_CELLS)) if alternatives else Point(x, y)
+            cell = cell.clamped(Point(zero, zero), Point(last_cell_x, last_cell_y))
+            vector = Point.unpacked(vectors.memory[vectors.index(2 * (job.frame + distance + 1) - forward, *cell)])
             step = Point(_rescaled(vector.x << level, shift_x), _rescaled(vector.y << level, shift_y))
-            step = step.unless(lane == 7, Point.unpacked(velocity.value))
-            candidates = last.plus(step).unless(lane == 5, origin).unless(lane == 6, last).clamped(low, high)
-            position.value = lanes.from_lane(candidates.packed(), 0)
+            if alternatives:
+                step = step.unless(lane == 7, Point.unpacked(velocity.value))
+                candidates = last.plus(step).unless(lane == 5, origin).unless(lane == 6, last).clamped(low, high)
+                position.value = lanes.from_lane(candidates.packed(), 0)
+            else:
+                position.value = last.plus(step).clamped(low, high).packed()
             with lanes.when(job.mask >> distance + FARTHEST & 1 == 1):
-                if rounds:
+                if alternatives or refinements:
                     start, expected = frames.start(job.frame + distance), Point.unpacked(position.value)
-                    match = matcher.best(start, candidates, expected)
-                    for _ in range(rounds - 1):
+                    match = matcher.best(start, candidates, expected) if alternatives else matcher.at(start, expected)
+                    for _ in range(refinements):
                         match = matcher.refined(start, match, expected, low, high)
                     position.value = match.position.packed()
                 found = Point.unpacked(position.value)
@@ -192,7 +197,8 @@ class Matching(NamedTuple):
     """How hard to look for a patch in each frame."""
 
     window: int
-    rounds: int
+    alternatives: bool
+    refinements: int
     penalty: int
 
 
@@ -210,11 +216,14 @@ class Tracker:
         self._columns, self._rows = (tiles(size - 1) + 1 if spacing == PATCH else -(-size // spacing) for size in sizes)
         self.groups_a_job = self._columns * self._rows
         orders = [{"frames_first": first} for first in (launcher.on_cpu, not launcher.on_cpu) if spacing == PATCH]
-        self._follow = launcher.prepare(follow, orders, window=matching.window, rounds=matching.rounds)
+        self._follow = launcher.prepare(
+            follow, orders, window=matching.window, alternatives=matching.alternatives, refinements=matching.refinements
+        )
         self._complete = launcher.prepare(complete)
 
     def grid(self, jobs: int) -> Grid:
-        return Grid(self._columns, self._rows, jobs, self._drift + SEARCH_MARGIN + self._spacing, self._spacing)
+        margin = self._drift + SEARCH_MARGIN + PATCH  # a job's shift moves patches up, by one spacing at most
+        return Grid(self._columns, self._rows, jobs, margin, self._spacing, lift=self._spacing)
 
     def follow(self, jobs: Buffer, count: int, pictures: Ring, first: int, groups: Buffer) -> None:
         field = self._motion.field

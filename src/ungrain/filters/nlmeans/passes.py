@@ -24,7 +24,7 @@ from ungrain.filters.rings import PATCH, Ring, tiles
 from ungrain.filters.tracks import JOB_BYTES, MEMBERS, Job, Matching, Tracker, job_table
 from ungrain.runtime import Buffer
 
-_MATCHING = Matching(window=16, rounds=2, penalty=5)
+_MATCHING = Matching(window=16, alternatives=True, refinements=1, penalty=5)
 _LEAST_DEVIATION = 1e-3  # keeps the kernel's slopes finite
 
 
