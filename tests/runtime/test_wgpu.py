@@ -61,6 +61,15 @@ def test_large_downloads_are_copied_out_while_the_caller_does_other_things(gpu):
     assert np.array_equal(results, frames)
 
 
+def test_waiting_for_a_download_starts_the_work_queued_after_it(gpu):
+    buffer = gpu.buffer(32)
+    event = gpu.download(buffer, np.zeros(8, np.int32))
+    gpu.compile(kernels.increment)(1, buffer, 0, 1)
+    before = gpu._batches._submissions[-1]
+    event.wait()
+    assert gpu._batches._submissions[-1] == before + 1
+
+
 def test_a_buffer_beyond_the_devices_limit_is_refused_with_both_sizes(info):
     small = opened(info, {"maxBufferSize": 1 << 20})
     assert small.buffer(small.largest_buffer).nbytes > 1_000_000

@@ -224,7 +224,7 @@ class _WgslPrinter(Printer):
     _op_load_row = _op_load
 
     def _write(self, op: Op, statement: str, conditions: list[str]) -> None:
-        if self.meets:
+        if self.meets and op.code.startswith("store"):
             conditions = ["live", *(f"({each})" for each in conditions)]
         self.line(f"if ({' & '.join(conditions)}) {{ {statement} }}" if conditions else statement)
         if not self._subgroups and op.args[0].detail in self._read:
@@ -259,7 +259,10 @@ class _WgslPrinter(Printer):
         self._write(op, self._assign(op, index, word), [f"(lane & {in_word - 1}) == 0"])
 
     def _op_atomic_add(self, op: Op) -> None:
-        statement = f"atomicAdd(&{self.name(op.args[0])}[{self._place(op)[0]}], u32({self.name(op.args[2])}));"
+        amount = self.name(op.args[2])
+        if self.meets:
+            amount = f"select(0, {amount}, live)"  # cheaper than a branch
+        statement = f"atomicAdd(&{self.name(op.args[0])}[{self._place(op)[0]}], u32({amount}));"
         self._write(op, statement, [] if op.spread is Spread.LANE else ["lane == 0"])
 
     _op_add_row = _op_atomic_add

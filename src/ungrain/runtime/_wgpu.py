@@ -120,10 +120,12 @@ class _WgpuProgram(Program):
 
 
 class _Several(Event):
-    def __init__(self, events: list[Event]) -> None:
-        self._events = events
+    def __init__(self, backend: WgpuBackend, events: list[Event]) -> None:
+        self._backend, self._events = backend, events
 
     def wait(self) -> None:
+        with self._backend._lock:  # or the device would stand idle while the caller waits and thinks
+            self._backend._batches.submit()
         for event in self._events:
             event.wait()
 
@@ -223,7 +225,7 @@ class WgpuBackend(Backend):
             with self._lock:
                 piece = data[start : start + LARGEST_TRANSFER]
                 events.append(self._batches.download(buffer._allocation.handle, buffer._offset + start, piece))
-        return _Several(events)
+        return _Several(self, events)
 
     def _copy(self, target: Buffer, source: Buffer) -> None:
         head, body, tail = _in_words(target.slice(0, source.nbytes))
