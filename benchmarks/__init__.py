@@ -1,0 +1,1 @@
+"""Measurements of speed and memory. None of this is installed with the package."""

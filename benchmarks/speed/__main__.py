@@ -1,0 +1,90 @@
+"""Measures ungrain beside its peers, which it installs, and prints the tables of docs/speed.md."""
+
+from __future__ import annotations
+
+import argparse
+import signal
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from benchmarks.speed import chart, clip, install, tables
+from benchmarks.speed.catalogue import ROWS, TRIALS
+from benchmarks.speed.machine import Machine
+from benchmarks.speed.results import Results
+from benchmarks.speed.runner import ROOT, run_together, say
+from benchmarks.speed.trial import Figures, Setting
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
+    add = parser.add_argument
+    add("--only", nargs="*", choices=ROWS, default=list(ROWS), metavar="ROW", help=f"any of: {' '.join(ROWS)}")
+    add("--results", type=Path, metavar="FILE", help="the JSON to merge into (default: benchmarks/speed.json)")
+    add("--publish", action="store_true", help="also rewrite the tables of docs/speed.md, and draw docs/speed.svg")
+    add("--seconds", type=float, default=2, help="the length of a timed run (default: 2)")
+    add("--limit", type=float, default=180, help="seconds that a warm-up or a timed run may take (default: 180)")
+    add("--together", type=int, default=1, metavar="N", help="warm up N trials at once; all stay in memory")
+    add("--peers", type=Path, default=ROOT / "build/peers", metavar="DIR", help="where to install (build/peers)")
+    add("--wheels", type=Path, metavar="DIR", help="install the peers from this folder, with no network")
+    add("--rehearse", action="store_true", help="try the trials with small frames on the CPU; the figures mean nothing")
+    arguments = parser.parse_args()
+    if min(arguments.seconds, arguments.limit, arguments.together) <= 0:
+        parser.error("--seconds, --limit and --together must be above 0")
+    if arguments.rehearse and (arguments.publish or not arguments.results):
+        parser.error("a rehearsal needs --results of its own, and cannot be published")
+    return arguments
+
+
+def measure(arguments: argparse.Namespace, results: Results, setting: Setting) -> None:
+    started = time.perf_counter()
+    names = [name for name in TRIALS if any(name in ROWS[row] for row in arguments.only)]
+    with ThreadPoolExecutor() as pool:
+        generating = pool.submit(clip.generate, setting)
+        machine = Machine(rehearsal=setting.rehearsal)
+        lacking = {name: reason for name in names if (reason := machine.lacks(TRIALS[name]))}
+        versions = {TRIALS[name].plugins for name in names if name not in lacking} - {None}
+        installing = {each: pool.submit(install.install, arguments.peers, each, arguments.wheels) for each in versions}
+        generating.result()
+    stamp = {"run": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), "machine": machine.description}
+
+    def record(name: str, figures: Figures) -> None:
+        results.add(name, figures | stamp | {"device": machine.device})
+        shown = (f"{key} {value:.4g}" for key, value in figures.items() if isinstance(value, float))
+        summary = figures.get("skipped") or figures.get("failed") or ", ".join(shown) or "done"
+        say(f"{time.perf_counter() - started:4.0f} s  {name}: {summary}")
+
+    runnable = []
+    for name in names:
+        version = TRIALS[name].plugins
+        if name in lacking:
+            record(name, {"skipped": lacking[name]})
+        elif version and (error := installing[version].exception()):
+            record(name, {"failed": str(error)})
+        else:
+            runnable.append((name, install.environment(arguments.peers, version) if version else {}))
+    for first in range(0, len(runnable), arguments.together):
+        for name, figures in run_together(dict(runnable[first : first + arguments.together]), setting, arguments.limit):
+            record(name, figures)
+
+
+def main() -> None:
+    arguments = parse()
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the children end too
+    try:
+        results = Results(arguments.results or ROOT / "benchmarks/speed.json")
+        if arguments.only:
+            with tempfile.TemporaryDirectory() as scratch:
+                measure(arguments, results, Setting(Path(scratch), arguments.seconds, arguments.rehearse))
+        print("\n".join(table(results) for table in tables.TABLES.values()))
+        if arguments.publish:
+            tables.rewrite(ROOT / "docs/speed.md", results)
+            chart.draw(results, ROOT / "benchmarks/quality.json", ROOT / "docs/speed.svg")
+    except (OSError, ValueError) as error:
+        sys.exit(f"benchmarks.speed: {error}")
+
+
+if __name__ == "__main__":
+    main()

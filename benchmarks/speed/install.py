@@ -1,0 +1,52 @@
+"""Installs the peers. Their plugins need two versions of VapourSynth, so each version has a folder of its own."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+REQUIREMENTS = {
+    "81": ("vapoursynth==81", "vsavd==0.5.0", "vapoursynth-vszipcu==1.2.0"),
+    "77": ("vapoursynth==77", "vapoursynth-bm3dcpu==2.17", "vapoursynth-nlm-cuda==5"),
+}
+
+
+def _nvrtc_folder() -> Path | None:
+    """That of the `cuda` extra, so that the peers have the same compiler as ungrain."""
+    found = (path for entry in sys.path for path in Path(entry).glob("nvidia/cu13/lib/libnvrtc.so.13"))
+    return next((path.parent.resolve() for path in found), None)
+
+
+def install(folder: Path, version: str, wheels: Path | None) -> None:
+    target, wanted = folder / version, " ".join(REQUIREMENTS[version])
+    receipt = target / "installed.txt"
+    if not receipt.exists() or receipt.read_text() != wanted:
+        if sys.version_info < (3, 12):
+            raise RuntimeError("the peers need Python 3.12 or later")
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--upgrade"]
+        source = ["--no-index", "--find-links", str(wheels)] if wheels else []
+        command = [*pip, "--no-deps", "--only-binary=:all:", "--target", str(target), *source, *REQUIREMENTS[version]]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise RuntimeError(f"pip could not install {wanted}: {done.stderr.strip().splitlines()[-1]}")
+        receipt.write_text(wanted)
+    plugin, nvrtc = target / "vapoursynth/plugins/vszipcu", _nvrtc_folder()
+    if nvrtc and plugin.exists():  # it looks beside itself and in a wheel of its own folder, never on the path
+        shutil.rmtree(target / "nvidia", ignore_errors=True)
+        for place in (plugin, target / "nvidia/cu13/lib"):
+            place.mkdir(parents=True, exist_ok=True)
+            for library in nvrtc.glob("libnvrtc*"):
+                (place / library.name).unlink(missing_ok=True)
+                (place / library.name).symlink_to(library)
+
+
+def environment(folder: Path, version: str) -> dict[str, str]:
+    """What a process needs, beyond this one's environment, to load that version and its plugins."""
+    paths = {
+        "PYTHONPATH": (folder.resolve() / version, os.environ.get("PYTHONPATH")),
+        "LD_LIBRARY_PATH": (os.environ.get("LD_LIBRARY_PATH"), _nvrtc_folder()),
+    }
+    return {name: os.pathsep.join(map(str, filter(None, parts))) for name, parts in paths.items()}

@@ -1,0 +1,95 @@
+"""The speed benchmark's arithmetic and plumbing. Nothing here judges a time."""
+
+import json
+import sys
+
+import numpy as np
+import pytest
+
+from benchmarks.speed import chart, clip, runner, tables
+from benchmarks.speed.counting import Counting
+from benchmarks.speed.results import Results
+from benchmarks.speed.trial import Setting
+from ungrain import lanes
+from ungrain.lanes import Memory
+
+
+@pytest.fixture
+def results(tmp_path):
+    return Results(tmp_path / "speed.json")
+
+
+def measured(fps, run="first", machine="a card"):
+    return {"fps": fps, "run": run, "machine": machine, "device": machine}
+
+
+def row_beside(results, peer):
+    line = next(line for line in tables.targets(results).splitlines() if f"| {peer}: " in line)
+    return [cell.strip() for cell in line.split("|")[2:-1]]
+
+
+@pytest.mark.parametrize(
+    ("peer", "ratio", "met"),
+    [
+        (measured(40), "25.0", "yes"),
+        (measured(80), "12.5", "**no**"),
+        (measured(40, run="second"), "25.0 (two runs)", "yes"),
+        (measured(40, machine="another card"), "", ""),
+    ],
+)
+def test_a_ratio_is_judged_only_between_figures_from_one_machine(results, peer, ratio, met):
+    results.add("base", measured(1000))
+    results.add("NL4D", peer)
+    assert row_beside(results, "NL4D")[2:] == [ratio, "at least 20 times", met]
+
+
+def test_a_machine_without_the_hardware_keeps_the_stored_figure(results, tmp_path):
+    results.add("base", measured(1000))
+    results.add("base", {"skipped": "needs a cuda GPU"})
+    results.add("NL4D", {"skipped": "needs a cuda GPU"})
+    assert row_beside(Results(tmp_path / "speed.json"), "NL4D")[:2] == ["1,000 fps", "NL4D: needs a cuda GPU"]
+
+
+def test_publishing_fills_every_table_of_the_page_and_can_be_repeated(results, tmp_path):
+    page = tmp_path / "speed.md"
+    page.write_bytes((runner.ROOT / "docs/speed.md").read_bytes())
+    results.add("base", measured(1234))
+    tables.rewrite(page, results)
+    once = page.read_text(encoding="utf-8")
+    assert all(table(results) in once for table in tables.TABLES.values())
+    tables.rewrite(page, results)
+    assert page.read_text(encoding="utf-8") == once
+
+
+def test_the_chart_has_the_mean_score_of_whatever_has_a_speed(results, tmp_path):
+    quality = tmp_path / "quality.json"
+    scores = {"light": {"a": 40, "b": 42}, "heavy": {"a": 30, "b": 32}}
+    quality.write_text(json.dumps({"base": scores, "slow": scores}))
+    results.add("base", measured(1000))
+    results.add("NL-means HQ", measured(70))
+    ours, theirs = chart.points(results, quality)
+    assert (ours, list(theirs)) == ({"base": (1000, 36)}, ["NL-means HQ, defaults"])
+
+
+@lanes.kernel
+def add_rows(counts: Memory, values: Memory) -> None:
+    for row in lanes.loop(counts.view("int32")[lanes.unit()]):
+        view = values.view("int32")
+        view.add_row(row, lanes.lane())
+
+
+def test_counting_follows_loops_whose_length_is_in_the_data(backend):
+    counts, values = backend.to_device(np.array([2, 0, 5], np.int32)), backend.buffer(4096)
+    operations, nbytes = Counting(backend, add_rows.trace())(3, (counts, values))
+    assert (operations, nbytes) == (3 + 7 * 8, 3 * 4 + 7 * 32)
+    assert backend.to_host(values, np.int32).sum() == 7 * sum(range(8))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the benchmark needs Linux")
+def test_a_trial_that_fails_or_hangs_loses_only_its_own_figures(tmp_path):
+    setting = Setting(tmp_path, 0.01, rehearsal=True)
+    clip.generate(setting)
+    found = dict(runner.run_together({"CPU": {"UNGRAIN_DEVICE": "nonsense"}, "the pipe alone": {}}, setting, 120))
+    assert "nonsense" in found["CPU"]["failed"]
+    assert found["the pipe alone"]["frames"] >= 8
+    assert dict(runner.run_together({"help": {}}, setting, 0.01)) == {"help": {"failed": "no answer in 0.01 s"}}
