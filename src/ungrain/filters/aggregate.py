@@ -126,14 +126,16 @@ def tiles_down(height: Value) -> Value:
 
 @lanes.kernel
 def mean_change(top: Int, columns: Int, count: Int, totals: Memory, rows: Int, means: Memory) -> None:
-    """Reduce one frame's totals to the mean change of the pixels that changed, and clear them."""
+    """Reduce one frame's totals to the mean change of the pixels that changed."""
     words = totals.view("int32")
     sums = lanes.Variable(0.0, varying=True)
-    for row in lanes.loop(rows):
-        at = (lanes.unit() * rows + row) * _TOTAL_WORDS
-        sums.value += words.row(at).to_float()
-        words.store_row(at, 0)
-    total, changed = (lanes.from_lane(sums.value, lane) for lane in (0, 1))
+    counts = lanes.Variable(0.0, varying=True)
+    for step in lanes.loop(rows + LANES - 1 >> 3):
+        row = step * LANES + lanes.lane()
+        at = (lanes.unit() * rows + lanes.minimum(row, rows - 1)) * _TOTAL_WORDS
+        sums.value += lanes.where(row < rows, words[at], 0).to_float()
+        counts.value += lanes.where(row < rows, words[at + 1], 0).to_float()
+    total, changed = lanes.sum_across(sums.value), lanes.sum_across(counts.value)
     means[lanes.unit()] = total / (lanes.maximum(changed, 1.0) * _TOTAL_SCALE)
 
 
@@ -205,6 +207,7 @@ class Aggregator:
         self._resolve(grid, self.changes.at(first)[0], *self.weights.at(first), *noisy, *size, *estimates, *extra)
         if self._last:
             self._mean_change(Grid(1, 1, len(frames)), self._totals, grid.rows, self._means)
+            self._totals.backend.zero(self._totals)
         self._finish(grid, *self.weights.at(first), self._means, *noisy, *estimates)
 
     def clear(self) -> None:

@@ -18,6 +18,7 @@ from ungrain.filters.layout import Layout, Planes
 from ungrain.filters.options import Options
 from ungrain.filters.pipeline import Pipeline, algorithm_for
 from ungrain.filters.report import Scene, SceneLog
+from ungrain.filters.workers import copy_planes
 from ungrain.runtime import Accelerator, Backend, Buffer, DeviceMemoryError, Event
 
 __all__ = ["Engine", "Scene", "reach"]
@@ -197,8 +198,7 @@ class Engine:
             return
         if packed is None:
             packed = self._inputs.take()
-            for copy, plane in zip(layout.split(packed), frame, strict=True):
-                np.copyto(copy, plane)
+            copy_planes(layout.split(packed), frame)
         sent.append((packed, self.backend.upload(place, packed)))
         while len(sent) > 2 * self._batch * (len(self._sources) > 1) * (1 + bool(self._references)):
             sent[0][1].wait()

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import os
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
 from ungrain._errors import UngrainError
 from ungrain.filters.rings import PATCH, Rows
+from ungrain.filters.workers import pool
 from ungrain.lanes import Kernel, Trace
 from ungrain.runtime import Accelerator, Backend, Buffer, DeviceMemoryError, Program
 from ungrain.runtime.tune import Budget, Result, TunableSet
@@ -22,23 +22,9 @@ Argument: TypeAlias = Rows | Buffer | float
 
 Constants: TypeAlias = Mapping[str, Hashable]
 
-GROUP_SIZES_ONLY: Sequence[Constants] = ({},)
-
 # Each for a GPU, then for a CPU. The rates err on the fast side, so that a job's length is never overestimated.
 _TRIAL_UNITS = (60_000, 10_000)
 _FASTEST_PIXEL_RATES = (2.5e9, 1.5e8)
-
-_compilers: ThreadPoolExecutor
-
-
-def _start_compilers() -> None:
-    global _compilers
-    _compilers = ThreadPoolExecutor(8, "ungrain-compiler")
-
-
-_start_compilers()
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_start_compilers)  # the parent's pool would wait for threads that are gone
 
 
 class Grid(NamedTuple):
@@ -86,7 +72,7 @@ class Launch:
 
     def start_compiling(self) -> Future[Program]:
         if self._compiling is None:
-            self._compiling = _compilers.submit(self._backend.compile, self.trace, group_size=self._group_size)
+            self._compiling = pool("compiler").submit(self._backend.compile, self.trace, group_size=self._group_size)
         return self._compiling
 
     def __call__(self, grid: Grid, *arguments: Argument) -> None:

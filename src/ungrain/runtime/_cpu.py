@@ -98,7 +98,7 @@ class CpuBackend(Backend):
         self._llvm = llvm
         self._model = llvm.get_host_cpu_name()
         self._features = llvm.get_host_cpu_features()
-        self.fingerprint = f"{self._model} {self._features.flatten()} LLVM {llvm.llvm_version_info}"
+        self.fingerprint = f"{self._model} {self._features.flatten()} LLVM {llvm.llvm_version_info} small"
         self._pool = ThreadPoolExecutor(max(self.threads - 1, 1), "ungrain-cpu")
         self._locks = ctypes.create_string_buffer(LOCK_COUNT * LOCK_BYTES)
 
@@ -138,7 +138,11 @@ class CpuBackend(Backend):
 
     def _target_machine(self) -> Any:
         target = self._llvm.Target.from_triple(self._llvm.get_process_triple())
-        return target.create_target_machine(cpu=self._model, features=self._features.flatten(), opt=2, jit=True)
+        # The small model reaches constants without first loading their address. It needs a kernel's sections close
+        # together, which llvmlite's own memory manager sees to.
+        return target.create_target_machine(
+            cpu=self._model, features=self._features.flatten(), opt=2, reloc="pic", codemodel="small", jit=True
+        )
 
     def _optimised(self, source: str, machine: Any) -> Any:
         module = self._llvm.parse_assembly(source)
@@ -156,7 +160,7 @@ class CpuBackend(Backend):
         with _llvm_lock:
             machine = self._target_machine()
             code = compiled(source, self.fingerprint, lambda: machine.emit_object(self._optimised(source, machine)))
-            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
         return _CpuProgram(self, trace, source, engine, group_size)
