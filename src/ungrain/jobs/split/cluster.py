@@ -10,6 +10,7 @@ import time
 import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
@@ -37,6 +38,16 @@ def _first_line(error: BaseException) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
 
 
+@dataclass
+class _Errand:
+    pickled: bytes
+    hear: Tell
+    worker: str | None
+    outcome: Future[Any]
+    key: str = ""
+    future: Any = None  # Dask's, which drops the task once nobody holds it
+
+
 class Cluster(Crew):
     """The workers of the scheduler at `address`. With no seat, each opens what its own environment says."""
 
@@ -47,7 +58,7 @@ class Cluster(Crew):
         self._stack = contextlib.ExitStack()
         self._client: Any = None
         self._topic = f"ungrain-{uuid.uuid4().hex}"
-        self._running: dict[str, tuple[Any, Tell]] = {}  # Dask drops a task whose future nobody holds
+        self._running: dict[str, _Errand] = {}
 
     def workers(self) -> list[str]:
         if self._client is None:
@@ -55,19 +66,16 @@ class Cluster(Crew):
         try:
             if self._client.status != "running":
                 raise OSError("the connection closed")
-            return sorted(self._client.nthreads(callback_timeout=_CONNECT_SECONDS))
+            workers = sorted(self._client.nthreads(callback_timeout=_CONNECT_SECONDS))
+            self._free_stranded(workers)
         except Exception as error:  # Dask has no common class for these
             raise self._lost(error) from None
+        return workers
 
     def submit(self, worker: str, task: Task, hear: Tell) -> Ticket:
-        key, outcome = f"ungrain-{uuid.uuid4().hex}", Future[Any]()
-        arguments = pickle.dumps(task), self._seat, self._topic
-        self._running[key] = None, hear
-        # The range was cut to suit this worker, but any other may retry it.
-        future = self._client.submit(run_on_dask, *arguments, key=key, workers=[worker], allow_other_workers=True)
-        self._running[key] = future, hear
-        future.add_done_callback(lambda _: self._settle(key, outcome))
-        return Ticket(outcome, lambda: self._cancel(key))
+        errand = _Errand(pickle.dumps(task), hear, worker, Future())
+        self._send(errand)
+        return Ticket(errand.outcome, lambda: self._withdraw(errand))
 
     def close(self) -> None:
         self._running.clear()
@@ -92,17 +100,42 @@ class Cluster(Crew):
     def _lost(self, error: BaseException) -> Unfit:
         return Unfit(f"lost the Dask scheduler at {self._address}: {_first_line(error)}")
 
+    def _send(self, errand: _Errand) -> None:
+        errand.key = key = f"ungrain-{uuid.uuid4().hex}"
+        self._running[key] = errand
+        # The range was cut to suit its worker, but any other may retry it.
+        place = {"workers": [errand.worker], "allow_other_workers": True} if errand.worker else {}
+        errand.future = self._client.submit(run_on_dask, errand.pickled, self._seat, self._topic, key=key, **place)
+        errand.future.add_done_callback(lambda future: self._settle(key, future))
+
+    def _withdraw(self, errand: _Errand) -> bool:
+        """False if it has ended already."""
+        if self._running.pop(errand.key, None):
+            errand.future.release()
+            return True
+        return False
+
+    def _free_stranded(self, workers: Sequence[str]) -> None:
+        """If a task's worker dies when there is no other, Dask waits for that very worker, whoever joins later."""
+        orphans = [each for each in list(self._running.values()) if each.worker and each.worker not in workers]
+        if orphans and workers:
+            placed = {key for keys in self._client.processing().values() for key in keys}
+            for errand in orphans:
+                if errand.key not in placed and not errand.future.done() and self._withdraw(errand):
+                    errand.worker = None
+                    self._send(errand)
+
     def _hear(self, event: tuple[float, Sequence[Any]]) -> None:
         key, kind, value = event[1]
-        if running := self._running.get(key):
-            running[1](kind, value)
+        if errand := self._running.get(key):
+            errand.hear(kind, value)
 
-    def _settle(self, key: str, outcome: Future[Any]) -> None:
+    def _settle(self, key: str, future: Any) -> None:
         from distributed import KilledWorker
 
-        future, _ = self._running.pop(key, (None, None))
-        if future is None:
+        if (errand := self._running.pop(key, None)) is None:
             return
+        outcome = errand.outcome
         try:
             outcome.set_result(pickle.loads(future.result()))
         except KilledWorker:
@@ -113,11 +146,6 @@ class Cluster(Crew):
             else:
                 advice = "the scheduler and every worker need this version of ungrain"
                 outcome.set_result(Unfit(f"a worker cannot run the job ({_first_line(error)}): {advice}"))
-
-    def _cancel(self, key: str) -> None:
-        future, _ = self._running.pop(key, (None, None))
-        if future is not None:
-            future.release()
 
 
 def _close(closable: Any) -> None:
