@@ -61,10 +61,12 @@ def film(level):
 NOISES = {
     "white": (lambda level: 6, 4, 0, 0),
     "faint": (lambda level: 1.5, 1.5, 0, 0),
+    "faint and coarse": (lambda level: 1, 1, 0.9, 0.9),
     "film": (film, 4, 0.7, 0.7),
     "strongest in the dark": (lambda level: 14 - 13 * level, 3, 0.4, 0),
     "very coarse": (lambda level: 8, 5, 1.3, 1.0),
     "streaks": (lambda level: 6, 3, (0, 1.2), (0, 0.8)),
+    "heavier, with blotchy colour": (lambda level: 22, 7, 0, 0.9),
     "heavy": (lambda level: 22, 20, 0, 0),
     "heavy and fine, with blotchy colour": (lambda level: 17, 7, 0, 1.2),
 }

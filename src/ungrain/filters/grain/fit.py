@@ -56,12 +56,16 @@ def fit(sums: Floats, layout: Layout) -> Parameters:
     peaks = [float(deviations.max()) for _, deviations in curves]
 
     # Coarse grain has a large gain, so it needs fainter noise to start from, or the decoder clips it. But all planes
-    # start from the same, and a curve can only reduce it. Where the two needs conflict, clipping does less harm.
-    filters, coefficient_shift = _filters(sums, layout.subsampling)
+    # start from the same, and a curve can only reduce it. Where the two needs conflict, the coarse plane gives way.
+    correlations = [_correlations(row, layout.bits) for row in sums]
+    filters, coefficient_shift = _filters(correlations, sums, layout)
     scale_shift = max(0, math.ceil(math.log2(max(each.gain for each in filters) / _UNCLIPPED_GAIN)))
     loudest = max(peak / each.gain for peak, each in zip(peaks, filters, strict=True))
     while scale_shift and (1 - _MOST_SHORTFALL) * loudest > _WHITE_DEVIATION / 2**scale_shift:
         scale_shift -= 1
+    if any(clips := [each.gain > _UNCLIPPED_GAIN * 2**scale_shift for each in filters]):
+        correlations = [_first_order(each) if clip else each for each, clip in zip(correlations, clips, strict=True)]
+        filters, coefficient_shift = _filters(correlations, sums, layout)
     filters = [_clipped(each, coefficient_shift, scale_shift) for each in filters]
 
     factors = [
@@ -85,15 +89,22 @@ def fit(sums: Floats, layout: Layout) -> Parameters:
     )
 
 
+def _before_rounding(deviations: Floats, step: float) -> Floats:
+    """Of the noise that has these deviations once the decoder has rounded it. Faint noise loses by that."""
+    faint = np.linspace(0.15, 1, 18)
+    rounded = np.sqrt(
+        [sum((2 * k - 1) * math.erfc((k - 0.5) / (each * 2**0.5)) for k in range(1, 6)) for each in faint]
+    )
+    return step * np.interp(deviations / step, [0, *rounded, 1e6], [0, *faint, 1e6])
+
+
 def _curve(sums: Floats, most_points: int, bits: int) -> tuple[Floats, Floats]:
     """The brightnesses and deviations of a polyline, with its points where they mend it most."""
     counts = sums[COUNTS]
     used = counts >= min(_FEWEST_SAMPLES, counts.max())
     counts, variances = counts[used], sums[ENERGIES][used] / np.maximum(counts[used], 1)
     levels = (np.flatnonzero(used) + 0.5) * BIN_WIDTH
-    # The decoder's own rounding adds a twelfth of a squared step, unless the grain is too faint to move a sample.
-    step = 4.0 ** (8 - bits)
-    deviations = np.sqrt(np.maximum(variances - step / 12, np.minimum(variances, step / 12)))
+    deviations = _before_rounding(np.sqrt(variances), 2.0 ** (8 - bits))
     if len(levels) == 1:
         return np.array([0.0, 255.0]), np.repeat(deviations, 2)
 
@@ -110,24 +121,36 @@ def _curve(sums: Floats, most_points: int, bits: int) -> tuple[Floats, Floats]:
     return levels[knots], np.maximum(np.linalg.solve(hats @ hats.T, hats @ (deviations * weights)), 0)
 
 
-def _filters(sums: Floats, subsampling: tuple[int, int]) -> tuple[list[_Filter], int]:
+def _filters(correlations: list[Floats], sums: Floats, layout: Layout) -> tuple[list[_Filter], int]:
     """Each plane's filter, and the finest ar_coeff_shift that holds them all."""
-    correlations = [_correlations(row) for row in sums]
     largest = max(float(abs(_predictor(each, _DAMPINGS[0])).max()) for each in correlations)
     for shift in [*(shift for shift in (8, 7) if largest * 2**shift <= 127), 6]:
         luma, *chroma = (_stable_filter(each, shift) for each in correlations)
-        tied = [_tied_to_luma(each, luma, row, shift, subsampling) for each, row in zip(chroma, sums[1:], strict=True)]
+        tied = [
+            _tied_to_luma(each, luma, row, shift, layout.subsampling)
+            for each, row in zip(chroma, sums[1:], strict=True)
+        ]
         if all(abs(each.from_luma) < 127 for each in tied):
             break
     return [luma, *tied], shift
 
 
-def _correlations(sums: Floats) -> Floats:
+def _correlations(sums: Floats, bits: int) -> Floats:
     """By rows and columns apart, with the sample itself in the middle."""
     products = sums[PRODUCTS].reshape(LAGS)
-    whole: Floats = np.vstack([products[:0:-1, ::-1], products]) / (products[0, 2 * LAG] or 1)
+    # The decoder's rounding is white, so the grain before it must be the more correlated.
+    energy = max(products[0, 2 * LAG] - sums[COUNTS].sum() * 4.0 ** (8 - bits) / 12, 0.75 * products[0, 2 * LAG])
+    whole: Floats = np.vstack([products[:0:-1, ::-1], products]) / (energy or 1)
     whole[LAG, 2 * LAG] = 1
     return whole
+
+
+def _first_order(correlations: Floats) -> Floats:
+    """Those of grain that is as like its nearest neighbours, for far less gain."""
+    down, across = np.ogrid[-LAG : LAG + 1, -2 * LAG : 2 * LAG + 1]
+    below, beside = correlations[[LAG + 1, LAG], [2 * LAG, 2 * LAG + 1]].clip(-0.95, 0.95)
+    simpler: Floats = below ** abs(down) * beside ** abs(across)
+    return simpler
 
 
 def _predictor(correlations: Floats, damping: float) -> Floats:
