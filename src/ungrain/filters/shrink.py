@@ -38,8 +38,9 @@ def _set_band(group: Local, number: Value | int, values: Sequence[Value]) -> Non
 
 def _spatial_bands(frames: Frames, indices: Value, unrolled: bool) -> Local:
     group = Local(64)
-    for member in _steps(unrolled):
-        _set_band(group, member, dct.forward_patch(frames.patch(lanes.from_lane(indices, member))))
+    patches = ((member, frames.patch(lanes.from_lane(indices, member))) for member in _steps(unrolled))
+    for member, rows in list(patches) if unrolled else patches:  # loads first: none can pass a transpose's barrier
+        _set_band(group, member, dct.forward_patch(rows))
     return group
 
 
