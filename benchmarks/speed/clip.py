@@ -17,6 +17,7 @@ PERIOD = 32  # over twice the widest temporal radius, so no filter sees the same
 SIGMA = 6
 FRAME_RATE = 24
 _WIDEST_ORBIT = 24  # pixels: 4.7 a frame
+_MARGIN = _WIDEST_ORBIT + 2
 _REGIONS = (3, 4)
 _H264_BIT_RATE = 20_000_000
 
@@ -37,12 +38,19 @@ def _texture(random: np.random.Generator, shape: tuple[int, int], contrast: floa
     return (128 + contrast * (shapes + 0.7 * field(1.2) * (shapes % 2 == 0))).astype(np.float32)
 
 
+def _window(ground: NDArray[np.float32], y: float, x: float, height: int, width: int) -> NDArray[np.float32]:
+    """Interpolated, since motion by whole pixels would be easier to match than any real."""
+    part, down, across = ground[int(y) :, int(x) :][: height + 1, : width + 1], float(y % 1), float(x % 1)
+    part = part[:-1] * (1 - down) + part[1:] * down
+    return part[:, :-1] * (1 - across) + part[:, 1:] * across
+
+
 def generate(setting: Setting) -> None:
     layout, random = layout_of(setting.size()), np.random.default_rng(0)
     packed = np.empty((PERIOD, layout.nbytes), np.uint8)
     orbits = np.linspace(-_WIDEST_ORBIT, _WIDEST_ORBIT, np.prod(_REGIONS), endpoint=False)  # one of them is 0
     for index, (height, width) in enumerate(layout.shapes):
-        ground = _texture(random, (height + 2 * _WIDEST_ORBIT, width + 2 * _WIDEST_ORBIT), 10 if index else 26)
+        ground = _texture(random, (height + 2 * _MARGIN, width + 2 * _MARGIN), 10 if index else 26)
         rows, columns = (
             itertools.pairwise(np.linspace(0, side, count + 1, dtype=int))
             for side, count in zip((height, width), _REGIONS, strict=True)
@@ -52,8 +60,8 @@ def generate(setting: Setting) -> None:
             plane = SIGMA * random.standard_normal((height, width), np.float32)
             for phase, ((top, bottom), (left, right)) in enumerate(regions):
                 offset = orbits[phase] / (2 if index else 1) * np.exp(1j * (2 * np.pi * number / PERIOD + phase))
-                y, x = _WIDEST_ORBIT + round(offset.imag), _WIDEST_ORBIT + round(offset.real)
-                plane[top:bottom, left:right] += ground[top + y : bottom + y, left + x : right + x]
+                y, x = top + _MARGIN + offset.imag, left + _MARGIN + offset.real
+                plane[top:bottom, left:right] += _window(ground, y, x, bottom - top, right - left)
             layout.split(frame)[index][:] = plane.round().clip(0, 255)
     np.save(setting.scratch / "clip.npy", packed)
 

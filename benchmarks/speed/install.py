@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -34,13 +33,10 @@ def install(folder: Path, version: str, wheels: Path | None) -> None:
             raise RuntimeError(f"pip could not install {wanted}: {done.stderr.strip().splitlines()[-1]}")
         receipt.write_text(wanted)
     plugin, nvrtc = target / "vapoursynth/plugins/vszipcu", _nvrtc_folder()
-    if nvrtc and plugin.exists():  # it looks beside itself and in a wheel of its own folder, never on the path
-        shutil.rmtree(target / "nvidia", ignore_errors=True)
-        for place in (plugin, target / "nvidia/cu13/lib"):
-            place.mkdir(parents=True, exist_ok=True)
-            for library in nvrtc.glob("libnvrtc*"):
-                (place / library.name).unlink(missing_ok=True)
-                (place / library.name).symlink_to(library)
+    if nvrtc and plugin.exists():  # it looks beside itself, never on the path
+        for library in nvrtc.glob("libnvrtc*"):
+            (plugin / library.name).unlink(missing_ok=True)
+            (plugin / library.name).symlink_to(library)
 
 
 def environment(folder: Path, version: str) -> dict[str, str]:

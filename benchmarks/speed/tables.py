@@ -40,7 +40,7 @@ def _target_row(results: Results, target: Target) -> list[str]:
             value = None
     goal = verdict = ""
     if target.bound is not None:
-        goal = f"{'at least' if higher else 'under'} {target.bound:,g} {unit}"
+        goal = f"{'at least' if higher else 'under'} {target.bound:,g} {unit}".replace(" 1 times", " as fast")
         if value is not None:
             verdict = "yes" if (value >= target.bound if higher else value < target.bound) else "**no**"
     return [target.work, _figure(results, target.trial, target.figure), beside, ratio, goal, verdict]
