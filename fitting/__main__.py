@@ -30,6 +30,8 @@ SHAPES = {
     "second-large": _LARGE_GUIDED,
     "third": _LARGE_GUIDED,
 }
+STARTS_FROM = {"third": "second-large"}
+FOLDER = Path(gain.__file__).with_name("gains")
 
 
 def recipe_ending_in(name: str) -> Recipe:
@@ -52,8 +54,9 @@ def main() -> None:
         recipe = recipe_ending_in(name)
         layers = recipe.passes[-1].layers
         data = train.gather(recipe, footage, range(arguments.pairs), min(384 * layers, 1024))
-        model = train.train(SHAPES[name], data, arguments.steps, max(8 // layers, 4))
-        Path(gain.__file__).with_name("gains").joinpath(f"{name}.json").write_text(json.dumps(model.as_json()) + "\n")
+        start = json.loads((FOLDER / f"{STARTS_FROM[name]}.json").read_text()) if name in STARTS_FROM else None
+        model = train.train(SHAPES[name], data, arguments.steps, max(8 // layers, 4), start)
+        (FOLDER / f"{name}.json").write_text(json.dumps(model.as_json()) + "\n")
         print(f"{name}: {train.evaluate(model, data[:512]):.3f} dB on its own samples", flush=True)
 
 

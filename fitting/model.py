@@ -74,6 +74,12 @@ class _Network(nn.Module):
             )
         return values.clamp(0, 1).unflatten(2, (-1, 64))
 
+    def load(self, data: dict) -> None:
+        for layer, rows in zip(self.layers, map(torch.tensor, data["layers"]), strict=True):
+            layer.weight.data, layer.bias.data = rows[:, :-1].to(self.centre), rows[:, -1].to(self.centre)
+        self.layers[0].bias.data = self.layers[0].bias.data + self.layers[0].weight.data @ self.centre
+        self.layers[0].weight.data = self.layers[0].weight.data * self.spread
+
     def as_json(self) -> dict:
         layers = [torch.cat([weight, bias[:, None]], 1).tolist() for weight, bias in self._plain_layers()]
         return {"inputs": self.names, "layers": [[[round(x, 5) for x in row] for row in layer] for layer in layers]}
@@ -108,6 +114,11 @@ class Pass(nn.Module):
             for each in (weight * inverse(change * sample.deviation), weight)
         ]
         return sums[0] / sums[1]
+
+    def load(self, data: dict) -> None:
+        self.still.load(data["still"])
+        self.moving.load(data["moving"])
+        self.slopes.data = torch.tensor(data["trust"][1:]).to(self.slopes)
 
     def as_json(self) -> dict:
         return {

@@ -62,12 +62,15 @@ def evaluate(model: Pass, data: list[Sample]) -> float:
         return float(torch.stack([_psnr(model, data[at : at + 8]) for at in range(0, len(data), 8)]).mean())
 
 
-def train(shape: Shape, data: list[Sample], steps: int, batch: int) -> Pass:
+def train(shape: Shape, data: list[Sample], steps: int, batch: int, start: dict | None = None) -> Pass:
     torch.manual_seed(0)
     random = np.random.default_rng(0)
     model = Pass(shape, _joined(data[:: len(data) // 23 or 1])).to(DEVICE)
+    if start:
+        model.load(start)
+    rate = 0.007 if start else 0.02
     optimiser = torch.optim.Adam(model.parameters(), betas=(0.9, 0.98), fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.02, steps, pct_start=0.1, cycle_momentum=False)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, steps, pct_start=0.1, cycle_momentum=False)
     for _ in range(steps):
         optimiser.zero_grad()
         (-_psnr(model, [data[at] for at in random.integers(len(data), size=batch)])).backward()

@@ -31,7 +31,7 @@ from ungrain.runtime import Accelerator, Backend
 Properties: TypeAlias = dict[str, Any]
 
 # How far beyond its reach an engine reads: four batches. If it ever reads further, the filter learns that.
-_CPU_LOOKAHEAD, _GPU_LOOKAHEAD = 16, 32
+_CPU_LOOKAHEAD, _GPU_LOOKAHEAD = 16, 40
 
 
 def layout_of(clip: vs.VideoNode) -> Layout:

@@ -5,25 +5,24 @@ from __future__ import annotations
 import itertools
 from collections import deque
 from collections.abc import Container, Generator, Iterable, Iterator
-from typing import Any, TypeAlias
+from concurrent.futures import Future
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ungrain._errors import OptionError, UngrainError
 from ungrain.filters.clock import Step
+from ungrain.filters.feeder import Feeder, Frame
 from ungrain.filters.frame_pool import FramePool
 from ungrain.filters.launcher import Launcher
 from ungrain.filters.layout import Layout, Planes
 from ungrain.filters.options import Options
 from ungrain.filters.pipeline import Pipeline, algorithm_for
 from ungrain.filters.report import Scene, SceneLog
-from ungrain.filters.workers import copy_planes
+from ungrain.filters.workers import pool
 from ungrain.runtime import Accelerator, Backend, Buffer, DeviceMemoryError, Event
 
-__all__ = ["Engine", "Scene", "reach"]
-
-Frame: TypeAlias = Planes | Buffer
+__all__ = ["Engine", "Frame", "Scene", "reach"]
 
 _STAGES = 3  # batches in flight each way: one being copied, one being worked on, one to spare
 _ENDLESS = 2**60
@@ -61,17 +60,16 @@ class Engine:
         try:
             self.pipeline = Pipeline(self.launcher, layout, options, self._batch, reference=reference)
             self.output_layout = self.pipeline.output_layout
-            self._sources, self._targets = (
-                [backend.buffer(self._batch * each.nbytes, staging=True) for _ in range(stages)]
-                for each in (layout, self.output_layout)
-            )
-            self._references = [backend.buffer(each.nbytes, staging=True) for each in self._sources if reference]
+            self._feeders = [Feeder(backend, layout, self._batch, stages) for _ in range(1 + reference)]
+            size = self._batch * self.output_layout.nbytes
+            self._targets = [backend.buffer(size, staging=True) for _ in range(stages)]
         except (DeviceMemoryError, MemoryError) as error:
             raise UngrainError(
                 f"not enough memory on {backend.name} for {layout.width}x{layout.height} frames ({error}): "
                 "lower the temporal radius, choose a faster preset, or use another device"
             ) from error
-        self._inputs, self._outputs = FramePool(backend, layout), FramePool(backend, self.output_layout)
+        self._outputs = FramePool(backend, self.output_layout)
+        self._queuing: Future[range] | None = None
         self._log = SceneLog(self.pipeline.analysis)
         self._runs = 0
 
@@ -86,7 +84,7 @@ class Engine:
 
     def blank_frame(self) -> Planes:
         """Planes that `run` need not copy before it sends them. Fill them once. Any thread may ask."""
-        return self.layout.split(self._inputs.take())
+        return self.layout.split(self._feeders[0].pool.take())
 
     def run(
         self,
@@ -103,18 +101,34 @@ class Engine:
         `cuts` are frames known to start a scene; each is asked about only after it has been taken from `frames`.
         `references` has one frame for each of `frames`, which is taken right after it.
         """
+        on_gpu = len(self._targets) > 1
         pending: deque[tuple[NDArray[np.uint8], Event]] = deque()
+
+        def work(turn: int, step: Step) -> range:
+            finished = self._step(turn, step)
+            for buffer in self._packed_frames(turn, finished):
+                packed = self._outputs.take()
+                pending.append((packed, self.backend.download(buffer, packed)))
+            return finished
+
+        queuing: Future[range] | None = None
         try:
-            for finished in self._batches(frames, first, start, stop, cuts, references):
-                for buffer in finished:
-                    packed = self._outputs.take()
-                    pending.append((packed, self.backend.download(buffer, packed)))
+            for turn, step in self._feed(frames, first, start, stop, cuts, references):
+                # A GPU's next batch is copied here while another thread queues the kernels for this one.
+                newest = queuing.result() if queuing else range(0) if on_gpu else work(turn, step)
+                self._log.add(newest)
                 # Holding back the newest batch keeps the device busy while the caller works.
-                while len(pending) > len(finished) * (len(self._targets) > 1):
+                ready = len(pending) - len(newest) * on_gpu
+                queuing = self._queuing = pool("queuer").submit(work, turn, step) if on_gpu else None
+                for _ in range(ready):
                     yield self._arrived(*pending.popleft())
+            if queuing:
+                self._log.add(queuing.result())
             while pending:
                 yield self._arrived(*pending.popleft())
         finally:
+            if queuing:
+                queuing.exception()
             for _, event in pending:
                 event.wait()  # or the pool could lend a frame that is still being written
 
@@ -128,14 +142,25 @@ class Engine:
         references: Iterable[Frame] | None = None,
     ) -> Generator[Buffer, None, None]:
         """Like `run`, but yield packed frames on the device, each valid until the next is asked for."""
-        for finished in self._batches(frames, first, start, stop, cuts, references):
-            yield from finished
+        for turn, step in self._feed(frames, first, start, stop, cuts, references):
+            finished = self._step(turn, step)
+            self._log.add(finished)
+            yield from self._packed_frames(turn, finished)
+
+    def _step(self, turn: int, step: Step) -> range:
+        source, *reference = (feeder.batch(turn) for feeder in self._feeders)
+        target = self._targets[turn % len(self._targets)]
+        return self.pipeline.step(step, source if step.frames(0) else None, target, next(iter(reference), None))
+
+    def _packed_frames(self, turn: int, finished: range) -> list[Buffer]:
+        target, size = self._targets[turn % len(self._targets)], self.output_layout.nbytes
+        return [target.slice(place * size, size) for place in range(len(finished))]
 
     def _arrived(self, packed: NDArray[np.uint8], event: Event) -> Planes:
         event.wait()
         return self.output_layout.split(packed)
 
-    def _batches(
+    def _feed(
         self,
         frames: Iterable[Frame],
         first: int,
@@ -143,63 +168,33 @@ class Engine:
         stop: int | None,
         cuts: Container[int],
         references: Iterable[Frame] | None,
-    ) -> Iterator[list[Buffer]]:
-        if (references is not None) != bool(self._references):
+    ) -> Iterator[tuple[int, Step]]:
+        """Start a run. Send a batch and yield its step, until the last wanted frame has had its turn."""
+        if (references is not None) != (len(self._feeders) > 1):
             raise OptionError("give reference frames if, and only if, the denoiser was made for a reference clip")
         guides = iter(() if references is None else references)
         wanted = range(first if start is None else start, _ENDLESS if stop is None else stop)
-        self._runs += 1
-        this_run, size = self._runs, self.output_layout.nbytes
+        this_run = self._runs = self._runs + 1
+        if self._queuing:
+            self._queuing.exception()  # an abandoned run may still be at work
         self.pipeline.reset(first, cuts)
         self._log.reset()
         remaining = itertools.islice(frames, max(wanted.stop + self.reach - first, 0))
-        sent: deque[tuple[NDArray[Any], Event]] = deque()
         end = first
         try:
             for turn, front in enumerate(itertools.count(first, self._batch)):
-                source, target = (each[turn % len(each)] for each in (self._sources, self._targets))
-                reference = self._references[turn % len(self._references)] if self._references else None
-                if end == front:
-                    for frame in itertools.islice(remaining, self._batch):
-                        place = ((end - front) * self.layout.nbytes, self.layout.nbytes)
-                        self._send(frame, source.slice(*place), sent)
-                        if reference is not None:
-                            if (guide := next(guides, None)) is None:
-                                raise OptionError(f"the reference clip ends before frame {end}")
-                            self._send(guide, reference.slice(*place), sent)
-                        end += 1
+                for frame in itertools.islice(remaining, self._batch if end == front else 0):
+                    self._feeders[0].send(frame, end - first)
+                    for feeder in self._feeders[1:]:
+                        if (guide := next(guides, None)) is None:
+                            raise OptionError(f"the reference clip ends before frame {end}")
+                        feeder.send(guide, end - first)
+                    end += 1
                 if front - self.pipeline.lag >= min(end, wanted.stop):
                     return
-                step = Step(front, self._batch, range(first, end), wanted)
-                finished = self.pipeline.step(step, source if end > front else None, target, reference)
-                self._log.add(finished)
-                if finished:
-                    yield [target.slice(place * size, size) for place in range(len(finished))]
+                yield turn, Step(front, self._batch, range(first, end), wanted)
                 if self._runs != this_run:
                     raise UngrainError("this denoiser has since been given other frames: use one for each stream")
         finally:
-            for _, event in sent:
-                event.wait()
-
-    def _send(self, frame: Frame, place: Buffer, sent: deque[tuple[NDArray[Any], Event]]) -> None:
-        if isinstance(frame, Buffer):
-            self.backend.copy(place, frame.slice(0, place.nbytes))
-            return
-        layout = self.layout
-        if tuple(plane.shape for plane in frame) != layout.shapes or any(
-            plane.dtype != layout.dtype for plane in frame
-        ):
-            found = ", ".join(f"{plane.dtype} {plane.shape}" for plane in frame)
-            raise OptionError(f"expected {layout.dtype} planes of shapes {layout.shapes}, not {found}")
-        packed = self._inputs.packed_form(frame)
-        if packed is None and not self.backend.hints.async_execution:  # packing would only add a copy
-            for start, plane in zip(layout.starts, frame, strict=False):
-                self.backend.upload(place.slice(start * plane.itemsize), plane).wait()
-            return
-        if packed is None:
-            packed = self._inputs.take()
-            copy_planes(layout.split(packed), frame)
-        sent.append((packed, self.backend.upload(place, packed)))
-        while len(sent) > 2 * self._batch * (len(self._sources) > 1) * (1 + bool(self._references)):
-            sent[0][1].wait()
-            sent.popleft()
+            for feeder in self._feeders:
+                feeder.wait()

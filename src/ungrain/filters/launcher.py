@@ -69,6 +69,7 @@ class Launch:
         self.trace = trace
         self._backend, self._group_size = backend, group_size
         self._compiling: Future[Program] | None = None
+        self._program: Program | None = None
 
     def start_compiling(self) -> Future[Program]:
         if self._compiling is None:
@@ -76,7 +77,8 @@ class Launch:
         return self._compiling
 
     def __call__(self, grid: Grid, *arguments: Argument) -> None:
-        launch_in_bands(self.start_compiling().result(), grid, arguments)
+        self._program = self._program or self.start_compiling().result()
+        launch_in_bands(self._program, grid, arguments)
 
 
 class TunedLaunch(Launch):

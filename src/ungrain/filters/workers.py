@@ -1,4 +1,4 @@
-"""Threads for work that lets go of the interpreter: compiling, and copying large frames."""
+"""Threads for work that lets go of the interpreter: compiling, queuing kernels, and copying large frames."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_PIECE = 1 << 20  # less is copied sooner than a thread wakes
+_PIECE = 1 << 20  # for less, waking a thread costs more than it saves
 
 
 @cache
@@ -26,13 +26,13 @@ if sys.platform != "win32":
 
 def copy_planes(targets: Iterable[NDArray[Any]], sources: Iterable[NDArray[Any]]) -> None:
     """One core copies about 1,400 frames of 1080p a second, which is too close to what a GPU filters."""
-    pieces = []
+    handed_on = []
     for target, source in zip(targets, sources, strict=True):
-        rows = -(-len(target) // min(-(-target.nbytes * 4 // (3 * _PIECE)), 4))
-        pieces += [(target[top : top + rows], source[top : top + rows]) for top in range(0, len(target), rows)]
-    shared = len(pieces) - 1 if pieces[0][0].nbytes > _PIECE // 4 else 0
-    copies = [pool("copier").submit(np.copyto, *piece) for piece in pieces[:shared]]
-    for piece in pieces[shared:]:
-        np.copyto(*piece)
-    for copy in copies:
+        if target.nbytes < _PIECE:
+            np.copyto(target, source)
+            continue
+        rows = -(-len(target) // min(target.nbytes // _PIECE, 4))
+        pieces = ((target[top : top + rows], source[top : top + rows]) for top in range(0, len(target), rows))
+        handed_on += [pool("copier").submit(np.copyto, *piece) for piece in pieces]
+    for copy in handed_on:
         copy.result()
