@@ -95,7 +95,8 @@ def _before_rounding(deviations: Floats, step: float) -> Floats:
     rounded = np.sqrt(
         [sum((2 * k - 1) * math.erfc((k - 0.5) / (each * 2**0.5)) for k in range(1, 6)) for each in faint]
     )
-    return step * np.interp(deviations / step, [0, *rounded, 1e6], [0, *faint, 1e6])
+    unrounded: Floats = step * np.interp(deviations / step, [0, *rounded, 1e6], [0, *faint, 1e6])
+    return unrounded
 
 
 def _curve(sums: Floats, most_points: int, bits: int) -> tuple[Floats, Floats]:
