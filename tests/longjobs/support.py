@@ -26,7 +26,10 @@ EAGER = "import ungrain.jobs.split.run as r; r.PART_SECONDS = 0; from ungrain.cl
 
 class Ears(BatchListener):
     def __init__(self):
-        self.warnings, self.notes, self.totals, self.counts = [], [], [], []
+        self.warnings, self.notes, self.totals, self.counts, self.outcomes = [], [], [], [], []
+
+    def finished(self, job, outcome):
+        self.outcomes.append(outcome)
 
     def warn(self, message):
         self.warnings.append(message)

@@ -60,9 +60,8 @@ def test_files_of_one_size_share_an_engine_and_each_equals_its_own_run(film, pla
 def test_workers_take_whole_files_unless_there_are_too_few(film, cpu, tmp_path, files, is_split):
     copies = [shutil.copy(film, tmp_path / f"{number}.mp4") for number in range(files)]
     jobs, ears = jobs_for(copies, tmp_path, "y4m", Job(Path(), Path(), COPY)), Ears()
-    batch = Batch(jobs, tmp_path, InTurn(cpu, 2), ears, resume=False)
-    batch.run()
-    assert [(result.frames, bool(result._carried.parts)) for _, result in batch.outcomes()] == [(130, is_split)] * files
+    Batch(jobs, tmp_path, InTurn(cpu, 2), ears, resume=False).run()
+    assert [(result.frames, bool(result._carried.parts)) for result in ears.outcomes] == [(130, is_split)] * files
     assert [warning.partition(": ")[0] for warning in ears.warnings] == list(map(str, copies))
 
 

@@ -138,13 +138,15 @@ def test_a_scheduler_that_dies_ends_the_job_in_one_line(film, tmp_path):
     with contextlib.ExitStack() as stack:
         cluster = Dask(stack, tmp_path)
         cluster.client.close()
-        process = stack.enter_context(start(film, tmp_path / "out.mkv", "--cluster", cluster.address))
+        impatient = "import ungrain.jobs.split.cluster as c; c._CONNECT_SECONDS = 4; "
+        process = stack.enter_context(start(film, tmp_path / "out.mkv", "--cluster", cluster.address, launch=impatient))
         stack.callback(process.kill)
         assert "waiting for a worker" in process.stderr.readline()
         cluster.scheduler.kill()
         assert process.wait() == 1
-        (line,) = process.stderr.readlines()
-    assert f"lost the Dask scheduler at {cluster.address}" in line
+        messages = process.stderr.read()
+    assert messages.startswith(f"ungrain: lost the Dask scheduler at {cluster.address}"), messages
+    assert messages.count("\n") == 1, messages
 
 
 def test_an_address_with_no_scheduler_is_named(film, tmp_path, monkeypatch):

@@ -60,13 +60,12 @@ def command(
         with explained("write", to):
             folder.mkdir(parents=True, exist_ok=True)
         file = None if report is None else stack.enter_context(ReportFile(Path(report), jobs, overwrite=overwrite))
-        display = BatchDisplay(len(jobs), quiet=quiet)
-        batch = Batch(jobs, folder, crew, display, resume=resume)
+        display = BatchDisplay(len(jobs), quiet=quiet, for_report=file is not None)
         try:
             with display:
-                batch.run()
+                Batch(jobs, folder, crew, display, resume=resume).run()
         finally:
             if file:
-                file.commit(describe_batch(jobs, batch.outcomes()))
-    display.close_with(batch.outcomes())
+                file.commit(describe_batch(jobs, display.described))
+    display.summarise()
     return FAILURE if display.failures else 0

@@ -4,28 +4,30 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from ungrain._errors import UngrainError
 from ungrain.cli.messages import say
 from ungrain.cli.progress import closing_line
 from ungrain.jobs.batch import BatchListener, Outcome
-from ungrain.jobs.file import Job, Result
+from ungrain.jobs.file import Job
+from ungrain.jobs.report import describe
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
 
 class BatchDisplay(BatchListener):
-    def __init__(self, files: int, *, quiet: bool) -> None:
+    def __init__(self, files: int, *, quiet: bool, for_report: bool) -> None:
         self._files, self._quiet = files, quiet
-        self._finished = 0
+        self._for_report = for_report
+        self._finished = self._skipped = 0
         self._shares: dict[Path, float] = {}  # of the files under way
         self._lock = threading.Lock()
         self._bar: Progress | None = None
         self.failures: list[Job] = []
+        self.described: dict[Path, dict[str, Any]] = {}
 
     def __enter__(self) -> Self:
         if not self._quiet and sys.stderr.isatty():
@@ -58,17 +60,19 @@ class BatchDisplay(BatchListener):
         with self._lock:
             self._shares.pop(job.target, None)
             self._finished += 1
+            self._skipped += outcome is None
             self._show()
+        if self._for_report:
+            self.described[job.target] = describe(job, outcome)
         if isinstance(outcome, UngrainError):
             self.failures.append(job)
             say(f"{job.source} failed: {outcome}")
         elif outcome:
             self.note(f"{job.target}: {closing_line(outcome)}")
 
-    def close_with(self, outcomes: Sequence[tuple[Job, Outcome]]) -> None:
-        done = sum(isinstance(outcome, Result) for _, outcome in outcomes)
-        skipped = sum(outcome is None for _, outcome in outcomes)
-        summary = f"{done} done, {skipped} skipped as already done, {len(self.failures)} failed"
+    def summarise(self) -> None:
+        done = self._finished - self._skipped - len(self.failures)
+        summary = f"{done} done, {self._skipped} skipped as already done, {len(self.failures)} failed"
         if self.failures:
             say(summary + ":" + "".join(f"\n  {job.source}" for job in self.failures))
         else:

@@ -108,7 +108,7 @@ class BatchListener(Listener):
         """Called from any thread."""
 
     def finished(self, job: Job, outcome: Outcome) -> None:
-        pass
+        """The batch keeps no outcome, since the scenes of thousands of films would fill the memory."""
 
 
 class _Relay(Listener):
@@ -156,17 +156,12 @@ class Batch(Work[_FileTask]):
         self._under_way: dict[_FileTask, Job] = {}
         self._warned: dict[Path, set[str]] = {}
         self._lock = threading.RLock()
-        self._outcomes: dict[Path, Outcome] = {}
-
-    def outcomes(self) -> list[tuple[Job, Outcome]]:
-        """Of the files that have one so far, in the order given."""
-        return [(job, self._outcomes[job.target]) for job in self._jobs if job.target in self._outcomes]
 
     def run(self) -> None:
         """Raises only for what would stop every file: no device, a lost cluster, a folder that cannot be written."""
         for job in self._jobs:
             if _is_done(job):
-                self._record(job, None)
+                self._listener.finished(job, None)
             else:
                 self._waiting.append(job)
         if not self._waiting:
@@ -177,7 +172,7 @@ class Batch(Work[_FileTask]):
                 share_out(self, self._crew, self._listener)
             while self._waiting:
                 job = self._waiting.popleft()
-                self._record(job, self._one_by_one(job))
+                self._listener.finished(job, self._one_by_one(job))
 
     def is_left(self) -> bool:
         return bool(self._waiting)
@@ -191,7 +186,7 @@ class Batch(Work[_FileTask]):
                     is_sequence = not os.path.lexists(job.source) and Numbering.of(job.source)
                     sighting = None if is_sequence else Sighting.of(job.source)
             except UngrainError as error:
-                self._record(job, error)
+                self._listener.finished(job, error)
                 continue
             anywhere = replace(job, source=job.source.absolute(), target=job.target.absolute())
             task = _FileTask(anywhere, self._resume, sighting, self._token)
@@ -209,7 +204,7 @@ class Batch(Work[_FileTask]):
             job = self._under_way.pop(task)
             for warning in outcome.warnings if isinstance(outcome, Result) else ():  # news may lag behind the result
                 self._pass_on(job, "warn", warning)
-            self._record(job, outcome)
+            self._listener.finished(job, outcome)
 
     def take_back(self, task: _FileTask) -> None:
         self._waiting.appendleft(self._under_way.pop(task))
@@ -234,10 +229,6 @@ class Batch(Work[_FileTask]):
         elif value not in (warned := self._warned.setdefault(job.target, set())):
             warned.add(value)
             self._listener.warn(f"{job.source}: {value}")
-
-    def _record(self, job: Job, outcome: Outcome) -> None:
-        self._outcomes[job.target] = outcome
-        self._listener.finished(job, outcome)
 
 
 def _make_room(job: Job) -> None:

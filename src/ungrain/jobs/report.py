@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -109,8 +109,8 @@ def describe(job: Job, outcome: Result | UngrainError | None) -> dict[str, Any]:
     }
 
 
-def describe_batch(jobs: Sequence[Job], outcomes: Sequence[tuple[Job, Result | UngrainError | None]]) -> dict[str, Any]:
-    """A batch that was stopped lists only the files that it reached."""
-    files = [describe(job, outcome) for job, outcome in outcomes]
+def describe_batch(jobs: Sequence[Job], described: Mapping[Path, dict[str, Any]]) -> dict[str, Any]:
+    """`described` is by target. A batch that was stopped lists only the files that it reached."""
+    files = [described[job.target] for job in jobs if job.target in described]
     is_whole = len(files) == len(jobs) and all(file["status"] != "failed" for file in files)
     return {"status": "done" if is_whole else "failed", "files": files}

@@ -84,7 +84,8 @@ class Cluster(Crew):
     def _connect(self) -> None:
         from distributed import Client
 
-        self._stack.enter_context(_silenced("distributed"))
+        for logger in ("distributed", "distributed.client"):  # Dask gives the second a level of its own
+            self._stack.enter_context(_silenced(logger))
         self._start_scheduler()
         try:
             client = Client(self._address, timeout=_CONNECT_SECONDS, set_as_default=False)

@@ -20,6 +20,7 @@ from ungrain.jobs.split.crew import MOST_DEATHS, Crew, Seat, Task, Tell, Ticket
 
 # The worker finds its modules where this process does, and not in the current folder.
 _START = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from ungrain.jobs.split.worker import main; main()"
+_GRACE_SECONDS = 0.3
 
 
 def names_for(seats: Sequence[Seat]) -> list[str]:
@@ -33,13 +34,20 @@ def start_worker(name: str, seat: Seat, scheduler: str | None = None) -> subproc
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
 
 
-def stop_worker(process: subprocess.Popen[bytes]) -> None:
+def _end(process: subprocess.Popen[bytes]) -> None:
+    """Give it a moment to clear up."""
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        assert process.stdin is not None
+        process.stdin.close()
+        process.wait(_GRACE_SECONDS)
     process.kill()
     process.wait()
-    for pipe in (process.stdin, process.stdout):
-        with contextlib.suppress(OSError):
-            assert pipe is not None
-            pipe.close()
+
+
+def stop_worker(process: subprocess.Popen[bytes]) -> None:
+    _end(process)
+    assert process.stdout is not None
+    process.stdout.close()
 
 
 class _Worker:
@@ -67,7 +75,7 @@ class _Worker:
     def stop(self) -> None:
         with self._lock:
             self._cancelled = True
-            self._process.kill()
+            _end(self._process)
         if self._thread:
             self._thread.join()
         stop_worker(self._process)

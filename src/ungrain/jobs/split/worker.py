@@ -9,7 +9,7 @@ import sys
 import threading
 from functools import partial
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ungrain._errors import UngrainError
 from ungrain.jobs.device import start_backend
@@ -43,7 +43,7 @@ def main() -> None:
     threading.Thread(target=_take_tasks, args=(tasks,), daemon=True).start()
     if scheduler:
         _serve_dask(name, scheduler)
-        os._exit(0)
+        _leave()
     workshop, lock = _workshop(name, _own_seat), threading.Lock()
 
     def tell(kind: str, value: Any) -> None:
@@ -52,7 +52,7 @@ def main() -> None:
                 pickle.dump((kind, value), replies)
                 replies.flush()
             except BrokenPipeError:
-                os._exit(0)
+                _leave()
 
     while True:
         tell("outcome", attempt(tasks.get(), workshop, tell))
@@ -65,7 +65,13 @@ def _take_tasks(tasks: SimpleQueue[Task]) -> None:
             while requests.peek(1):
                 tasks.put(pickle.load(requests))
     finally:
-        os._exit(0)
+        _leave()
+
+
+def _leave() -> NoReturn:
+    if output := sys.modules.get("ungrain.jobs.output"):
+        output.discard_unfinished()  # the file of a batch
+    os._exit(0)
 
 
 def _workshop(name: str, seat: Seat) -> Workshop:
