@@ -104,7 +104,7 @@ def main():
 
         def on_cluster(on):
             with cluster(folder, on) as address:
-                run(on, "--cluster", address, "--frames", ":90")
+                run(on, "--cluster", address, "--frames", ":200")  # enough for each worker to get some
                 return run(on, "--cluster", address)
 
         run(cores, "--frames", ":20")
