@@ -100,6 +100,11 @@ STREAM_CALLS: dict[str, tuple[Any, ...]] = {
     "cuFileReadAsync": _ON_STREAM,
     "cuFileWriteAsync": _ON_STREAM,
 }
+# Libraries that have these read their settings afresh when the driver opens, and forget what the older setters said.
+PARAMETER_CALLS: dict[str, tuple[Any, ...]] = {
+    "cuFileSetParameterSizeT": (Status, c_int, c_size_t),
+    "cuFileSetParameterBool": (Status, c_int, c_bool),
+}
 
 
 class Library:
@@ -110,7 +115,7 @@ class Library:
         loaded = ctypes.CDLL(name, use_errno=True)
         self._functions: dict[str, Any] = {}
         self.missing: list[str] = []
-        for symbol, (result, *arguments) in (_REQUIRED | BATCH_CALLS | STREAM_CALLS).items():
+        for symbol, (result, *arguments) in (_REQUIRED | BATCH_CALLS | STREAM_CALLS | PARAMETER_CALLS).items():
             # The header renames this one, where the library is new enough.
             function: Any = getattr(loaded, f"{symbol}_v2", None) if symbol == "cuFileDriverClose" else None
             function = function or getattr(loaded, symbol, None)
@@ -119,10 +124,11 @@ class Library:
                 self._functions[symbol] = function
             elif symbol in _REQUIRED:
                 raise OSError(f"{name} lacks {symbol}")
-            else:
+            elif symbol not in PARAMETER_CALLS:
                 self.missing.append(symbol)
         self.has_batches = BATCH_CALLS.keys().isdisjoint(self.missing)
         self.has_streams = STREAM_CALLS.keys().isdisjoint(self.missing)
+        self.has_parameters = PARAMETER_CALLS.keys() <= self._functions.keys()
 
     def call(self, symbol: str, *arguments: object) -> None:
         status = self._functions[symbol](*arguments)
