@@ -193,7 +193,7 @@ class Aggregator:
         self._totals = backend.buffer(batch * tiles(plane.height) * _TOTAL_WORDS * 4)
         self._means = backend.buffer(max(batch, LANES) * 4)
         constants = {"noisy_element": noisy.samples.element, "estimate_element": plane.estimates.element, "last": last}
-        self._resolve = launcher.prepare(resolve, **constants)
+        self._resolve = launcher.prepare(resolve, [{}], **constants)
         self._mean_change = launcher.prepare(mean_change)
         self._finish = launcher.prepare(finish, **constants)
 

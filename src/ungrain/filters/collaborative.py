@@ -8,7 +8,7 @@ from ungrain.filters.aggregate import Aggregator
 from ungrain.filters.analysis import Analysis
 from ungrain.filters.clock import Step, overlap, widened
 from ungrain.filters.gain import load_gain
-from ungrain.filters.launcher import Launcher
+from ungrain.filters.launcher import Constants, Launcher
 from ungrain.filters.motion import BRIGHTNESS_LEVEL
 from ungrain.filters.noise_model import MODEL_FLOATS, strengthened
 from ungrain.filters.planning import plan
@@ -16,10 +16,16 @@ from ungrain.filters.recipes import Recipe
 from ungrain.filters.rings import Ring
 from ungrain.filters.shrink import shrink
 from ungrain.filters.tracks import JOB_BYTES, MEMBERS, Job, Tracker, job_table
-from ungrain.runtime import Buffer
+from ungrain.runtime import Accelerator, Buffer
 
-_CPU_VARIANTS = ({"frames_first": True}, {}, {"frames_first": True, "unrolled": True})
-_GPU_VARIANTS = ({"unrolled": True}, {})
+
+def _variants(accelerator: Accelerator) -> list[Constants]:
+    """The forms of `shrink` that are worth trying, the likeliest first."""
+    if accelerator is Accelerator.CPU:
+        return [{"skipping": True, **more} for more in ({"frames_first": True}, {}, {"unrolled": True})]
+    if accelerator in (Accelerator.CUDA, Accelerator.ROCM):
+        return [{"unrolled": True}, {"unrolled": True, "skipping": True}, {"skipping": True}]
+    return [{"unrolled": True}]  # shader compilers reorder arithmetic, so another form would round differently
 
 
 class PlanePass:
@@ -47,7 +53,7 @@ class PlanePass:
         )
         self._shrink = launcher.prepare(
             shrink,
-            _CPU_VARIANTS if launcher.on_cpu else _GPU_VARIANTS,
+            _variants(launcher.backend.accelerator),
             gain=load_gain(stage.gain),
             quiet=stage.quiet,
             noisy_element=self._noisy.samples.element,

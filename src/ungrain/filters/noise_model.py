@@ -21,6 +21,7 @@ MODEL_FLOATS = SHARES_START + BRIGHTNESS_BINS
 
 _CURVE = slice(CURVE_START, SHARES_START)
 _LEAST_DEVIATION = 0.01
+_STEEPEST = 2.5  # times the median band
 _TINY = 1e-30
 
 _IDENTITY = np.eye(BRIGHTNESS_BINS)
@@ -62,6 +63,10 @@ def fit(results: NDArray[np.float32]) -> NDArray[np.float32]:
     # Band 0 cannot be read within a frame, and through time it reads every change of light.
     beside = (variance[..., 1] + variance[..., 8]) / 2
     variance[..., 0] = np.where(in_frame, beside, np.minimum(variance[..., 0], 1.6 * beside))
+    # Within a frame, coarse grain looks like texture. Believe only a spectrum that is not far from flat.
+    if in_frame.any():
+        ceiling = _STEEPEST * np.median(variance, 2, keepdims=True)
+        variance = np.where(in_frame[..., None], np.minimum(variance, ceiling), variance)
     level = variance.mean(2)
 
     # Where even the least doubted groups hold more than their readings, texture or motion is in the readings too.

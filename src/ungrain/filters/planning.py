@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from ungrain.filters.clock import widened
 from ungrain.filters.scenes import Scenes
 from ungrain.filters.tracks import MEMBERS, Job
@@ -17,15 +19,18 @@ def _shift(frame: int, layer: int) -> tuple[int, int]:
     return (frame + across + lap) % 8, (3 * frame + down + lap) % 8
 
 
-def _members(frame: int, candidates: list[int], turn: int) -> list[int]:
-    """Layers take turns: the nearest frames; every other one, which spans more time; and, for chaotic motion, only
-    the adjacent ones, which leaves room for matches within them."""
+@lru_cache(maxsize=1024)
+def _members(candidates: tuple[int, ...], turn: int, lean_back: bool) -> list[int]:
+    """Choose among frames, given by their distances from the reference.
+
+    Layers take turns: the nearest frames; every other one, which spans more time; and, for chaotic motion, only
+    the adjacent ones, which leaves room for matches within them.
+    """
     if turn % 4 == 2:
-        return [each for each in candidates if abs(each - frame) <= 1]
-    side = 0.25 if (frame + turn) % 2 else -0.25
+        return [each for each in candidates if abs(each) <= 1]
 
     def rank(each: int) -> tuple[bool, float]:
-        return turn % 2 == 1 and (each - frame) % 2 == 0 and each != frame, abs(each - frame + side)
+        return turn % 2 == 1 and each % 2 == 0 and each != 0, abs(each + (0.25 if lean_back else -0.25))
 
     return sorted(sorted(candidates, key=rank)[:MEMBERS])
 
@@ -34,10 +39,11 @@ def plan(scenes: Scenes, frames: range, radius: int, layers: range, planes: int)
     jobs = []
     for frame in frames:
         shot = scenes.shot(frame, widened(range(frame, frame + 1), radius))
-        candidates = scenes.distinct(frame, shot)
-        # Few frames send few patches to each pixel, so they get more grids.
-        repeats = 4 if len(shot) < 3 else 2 if len(shot) < 5 else 1
+        candidates = tuple(each - frame for each in scenes.distinct(frame, shot))
+        # Few frames, or few that differ, send few patches to each pixel, and so get more grids.
+        repeats = 4 if len(shot) < 3 else 2 if len(shot) < 5 or 1 < len(candidates) <= 0.7 * len(shot) else 1
         for layer in range(layers.start, layers.start + len(layers) * repeats):
-            members = _members(frame, candidates, (layer - layers.start) % len(layers))
+            turn = (layer - layers.start) % len(layers)
+            members = [frame + each for each in _members(candidates, turn, (frame + turn) % 2 == 1)]
             jobs.append(Job(frame, _shift(frame, layer), members, (frame - frames.start) * planes))
     return jobs

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Sequence
 
 from ungrain import lanes
@@ -56,8 +57,8 @@ def _through_time(group: Local, across: Value | int, scale: Value) -> list[Value
 class _Shrinker:
     """Turns temporal bands of coefficients into the changes that remove their noise, one band at a time."""
 
-    def __init__(self, gain: Gain, quiet: float, moving: list[Value], shared: dict[str, Value]) -> None:
-        self._gain, self._quiet = gain, quiet
+    def __init__(self, gain: Gain, quiet: float, skipping: bool, moving: list[Value], shared: dict[str, Value]) -> None:
+        self._gain, self._quiet, self._skipping = gain, quiet, skipping
         self._energies = {"moving": moving, "moving_near": near(moving)}
         self._shared = shared | {"moving_total": rough_log(lanes.sum_across(total(moving)))}
         self._slower = Local(8)
@@ -83,10 +84,15 @@ class _Shrinker:
         _set_band(self._slower, 0, energies["guide_near"])
         if still or not self._quiet:
             return self._apply(network, shared, energies | self._energies, noisy, guide, still)
-        changes = Local(8)
+        loud = shared["guide_total"] > rough_log(lanes.maximum(self._quiet, 0.0))
+        changes, kept = Local(8), self.kept.value
         _set_band(changes, 0, [-each for each in noisy])
-        with lanes.when(shared["guide_total"] > rough_log(lanes.maximum(self._quiet, 0.0))):
-            _set_band(changes, 0, self._apply(network, shared, energies | self._energies, noisy, guide, still))
+        with lanes.when(loud) if self._skipping else contextlib.nullcontext():
+            found = self._apply(network, shared, energies | self._energies, noisy, guide, still)
+            if not self._skipping:
+                found = [lanes.where(loud, change, -each) for change, each in zip(found, noisy, strict=True)]
+                self.kept.value = lanes.where(loud, self.kept.value, kept)
+            _set_band(changes, 0, found)
         return _band(changes, 0)
 
     def _apply(
@@ -170,12 +176,14 @@ def shrink(
     noisy_element: str,
     guide_element: str,
     unrolled: bool = False,
+    skipping: bool = False,
     frames_first: bool = False,
 ) -> None:
     """Filter one group. `aggregate` says what the two sums hold.
 
     Luma's noise follows the group's own mean, and chroma's the luma beneath it, from a level of the pyramid.
-    `unrolled` keeps the group in registers, at the price of longer code.
+    `unrolled` keeps the group in registers, at the price of longer code. `skipping` branches around the network
+    for a `quiet` band, where otherwise its answer is ignored.
     """
     column, row, number = locate(top, columns, count, frames_first=frames_first)
     job = JobRow(jobs, number)
@@ -209,7 +217,9 @@ def shrink(
         moving[across] = energy
 
     facts = {"chroma": chroma.to_float(), "members": job.members.to_float()}
-    shrinker = _Shrinker(gain, quiet, _band(moving, 0), facts | {"level": rough_log(lanes.clamp(level, *LEVELS))})
+    shrinker = _Shrinker(
+        gain, quiet, skipping, _band(moving, 0), facts | {"level": rough_log(lanes.clamp(level, *LEVELS))}
+    )
     _shrink_bands(shrinker, group, guiding, unrolled)
 
     removed = Local(MEMBERS)

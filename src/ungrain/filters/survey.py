@@ -56,8 +56,11 @@ def _has_still_line(differences: list[Value]) -> Value:
     return lanes.min_across(lanes.minimum(total(differences), total(lanes.transpose(differences)))) == 0.0
 
 
-def _is_frozen(source: Frames, indices: Value, members: Value) -> Value:
-    """Whether part of a track carries no fresh noise: a bar or a title, or a block that a codec copied."""
+def _is_frozen(source: Frames, indices: Value, members: Value, texture_moved: Value) -> Value:
+    """Whether part of a track carries no fresh noise: a bar or a title, or a block that a codec copied.
+
+    Texture that moves with no change at all is not frozen noise but a clean picture.
+    """
     overall = Local(PATCH)
     for down in range(PATCH):
         overall[down] = 0.0
@@ -70,7 +73,8 @@ def _is_frozen(source: Frames, indices: Value, members: Value) -> Value:
         size = lanes.sum_across(total(steps))
         least.value, summed.value = lanes.minimum(least.value, size), summed.value + size
     uneven = least.value * (members - 1).to_float() < 0.25 * summed.value
-    return uneven | _has_still_line([overall[down] for down in range(PATCH)])
+    clean = texture_moved & (summed.value == 0.0)
+    return (uneven | _has_still_line([overall[down] for down in range(PATCH)])) & ~clean
 
 
 def _has_flat_line(rows: list[Value]) -> Value:
@@ -143,7 +147,10 @@ def survey(
     own = [doubted[across] for across in range(8)]
     mean = lanes.sum_across(total(own)) * (0.5 / 64)
     doubts = [lanes.fma(each + around, 0.1, mean) for each, around in zip(own, near(own), strict=True)]
-    _record(records, at, counts, sheet, doubts, lanes.where(_is_frozen(source, indices, job.members), -1, bin_))
+    flat = _has_flat_line(source.patch(lanes.from_lane(indices, job.place)))
+    moved = lanes.min_across(position.packed()) != lanes.max_across(position.packed())
+    frozen = _is_frozen(source, indices, job.members, moved & ~flat)
+    _record(records, at, counts, sheet, doubts, lanes.where(frozen, -1, bin_))
 
     at += MOST_GROUPS * RECORD
     own = [bands[job.place * 8 + across] * bands[job.place * 8 + across] for across in range(8)]
@@ -154,7 +161,6 @@ def survey(
     doubts = [lanes.fma(around, 0.1, (whole - each) * (0.6 / 63)) for each, around in zip(own, near(own), strict=True)]
     # Flat black or white is a bar or a clipped highlight, and a patch that is flat in part lies on the edge of one.
     # Any other flat colour is evidence of a clean picture.
-    flat = _has_flat_line(source.patch(lanes.from_lane(indices, job.place)))
     blank = flat & ((level < 24.0) | (level > 228.0) | (whole > 64.0))
     _record(records, at, counts, sheet + 1, doubts, lanes.where(blank, -1, bin_))
 
