@@ -65,7 +65,7 @@ def _varied(clip: Clip, random: np.random.Generator) -> Clip:
     return planes
 
 
-def _through_x264(clip: Clip, crf: int) -> Clip:
+def through_x264(clip: Clip, crf: int) -> Clip:
     stream = io.BytesIO()
     with av.open(stream, "w", format="matroska") as container:
         video = container.add_stream("libx264", rate=24, options={"crf": str(crf), "threads": "1"})
@@ -93,4 +93,4 @@ def pair(clip: Clip, seed: int) -> tuple[Clip, Clip]:
         noise = random.standard_normal(plane.shape, np.float32)
         noise, shrunk = _blurred(noise, blur) if blur else (noise, 1)
         noisy.append(_to_bytes(plane + noise * (size / shrunk)))
-    return clean, _through_x264(noisy, int(random.integers(16, 25))) if coded else noisy
+    return clean, through_x264(noisy, int(random.integers(16, 25))) if coded else noisy

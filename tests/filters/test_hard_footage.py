@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from fitting.clips import through_x264
 from tests.filters.clips import denoise, noisy, pan, psnr, scenes, texture
 
 
@@ -161,3 +162,13 @@ def test_one_unusable_float_does_not_spread(fault):
     result = denoise(spoilt, preset="veryfast")
     assert np.isfinite(result).all()
     assert psnr(denoise(clip, preset="veryfast") * 255, result * 255) > 50
+
+
+def test_faint_noise_that_a_codec_has_thinned_is_not_underrated():
+    clean, random = pan(14, 128, 192, speed=0, contrast=15), np.random.default_rng(0)
+    grain = random.standard_normal(clean.shape)
+    for axis in (1, 2):
+        grain = grain + 0.5 * (np.roll(grain, 1, axis) + np.roll(grain, -1, axis))
+    chroma = np.full((14, 64, 96), 128, np.uint8)
+    coded = through_x264([noisy(clean + 4 * grain / grain.std(), 0), chroma, chroma], crf=22)[0]
+    assert scenes(coded)[0].sigma[0] == pytest.approx(np.std(coded - clean), rel=0.2)

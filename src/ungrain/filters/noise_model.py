@@ -52,6 +52,19 @@ def overall_sigma(models: NDArray[np.float32]) -> NDArray[Any]:
     return sigmas
 
 
+def _codec_allowance(spectrum: NDArray[Any], deviation: NDArray[Any]) -> NDArray[Any]:
+    """How much to raise each plane's reading if its noise looks compressed: coarse, with most bands next to empty.
+
+    A codec wipes faint noise from some blocks and drags it from frame to frame in others. Through x264 at CRF 22 to
+    26, the quietest tracks then read about 0.7 of the truth.
+    """
+    middle = np.sort(spectrum, 1)[:, 32]
+    coarse = np.interp(middle, (0.28, 0.4), (1, 0))
+    stripped = np.interp(np.sqrt(middle) * deviation, (1.3, 2.0), (1, 0))
+    allowance: NDArray[Any] = 1 + 0.35 * coarse * stripped
+    return allowance
+
+
 def fit(results: NDArray[np.float32]) -> NDArray[np.float32]:
     """The planes' models from the survey's results, of shape (planes, views, RESULT), summed over sites."""
     sums, counts = results[..., :SUMS].reshape(len(results), 2, BRIGHTNESS_BINS, 3, 64), results[..., SUMS:]
@@ -83,6 +96,7 @@ def fit(results: NDArray[np.float32]) -> NDArray[np.float32]:
     say = trust * np.minimum(level / (trust * level).sum(1, keepdims=True), 1)
     spectrum = np.einsum("pb,pbk->pk", say / level, variance) / say.sum(1, keepdims=True) + 1e-4
     deviation = np.linalg.solve(trust[..., None] * _IDENTITY + _ROUGHNESS, (trust * np.sqrt(level))[..., None])[..., 0]
+    deviation *= _codec_allowance(spectrum, (trust * deviation).sum(1))[:, None]
     curve = np.maximum(deviation @ _BINS_TO_KNOTS, _LEAST_DEVIATION)
     shares = (count + _TINY) / (count + _TINY).sum(1, keepdims=True)
     return np.concatenate([np.sqrt(spectrum), curve, shares], axis=1, dtype=np.float32)
