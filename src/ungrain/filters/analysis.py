@@ -21,6 +21,7 @@ ANALYSIS_REACH = max(NOISE_AHEAD, NOISE_BEHIND, FARTHEST) + CUT_REACH
 
 _PORTABLE_BINDING = 128 << 20
 _MOST_DRIFT = 192
+_MOST_PIXELS_SEARCHED = 16_000_000  # beyond this, the motion field of the finest level is too large to bind
 
 
 def analysis_lag(batch: int) -> int:
@@ -28,9 +29,10 @@ def analysis_lag(batch: int) -> int:
     return max(NOISE_AHEAD, FARTHEST) + CUT_REACH + 2 * batch
 
 
-def _drift(luma: Plane) -> int:
+def _drift(luma: Plane, history: int) -> int:
     """How many rows a track may move: less in the widest frames, so that a band of rows fits any device."""
-    row_bytes = (luma.width + 256) * max(40 * luma.samples.size, 64)  # no ring of so wide a frame holds more
+    slots = 23 + max(history, 17)  # no ring of so wide a frame holds more. The result must not follow the batch.
+    row_bytes = (luma.width + 256) * max(slots * luma.samples.size, 64)
     return max(PATCH, min(_MOST_DRIFT, (_PORTABLE_BINDING // row_bytes - 4 * PATCH) // 2 - 2 * SEARCH_MARGIN))
 
 
@@ -53,7 +55,9 @@ class Analysis:
         backend = launcher.backend
         self.planes, self.batch, self.lag = planes, batch, analysis_lag(batch)
         self.slots = self.lag + batch + max(history, 4)
-        self.drift = _drift(planes[0])
+        self.drift = _drift(planes[0], history)
+        if planes[0].width * planes[0].height > _MOST_PIXELS_SEARCHED:
+            motion_rounds = (0, *motion_rounds[1:])
         self.noisy = [Ring(backend, plane.width, plane.height, self.slots, plane.samples) for plane in planes]
         matched_slots = self.lag + batch + max(matched_history, 4)
         self.bytes = [

@@ -33,7 +33,7 @@ _BINS_TO_KNOTS = (np.vstack([_IDENTITY[:1], _IDENTITY]) + np.vstack([_IDENTITY, 
 
 def white(sigmas: Sequence[float]) -> NDArray[np.float32]:
     models = np.ones((len(sigmas), MODEL_FLOATS), np.float32)
-    models[:, _CURVE] = np.array(sigmas)[:, None]
+    models[:, _CURVE] = np.maximum(sigmas, 1e-9)[:, None]  # kernels divide by it
     models[:, SHARES_START:] = 1 / BRIGHTNESS_BINS
     return models
 

@@ -44,6 +44,8 @@ class Rows:
 class Ring:
     def __init__(self, backend: Backend, width: int, height: int, slots: int, samples: Samples = BYTES) -> None:
         self.width, self.height, self.slots, self.samples = width, height, slots, samples
+        if slots > 255:
+            raise ValueError(f"a ring's cursor counts up to 255 slots, not {slots}")
         self.pitch = _pitch(width)
         row_bytes = self.pitch * slots * samples.size
         nbytes = row_bytes * (tiles(height) * PATCH + 2 * BORDER)
