@@ -1,0 +1,23 @@
+"""How far a kernel may lie from its plain version, and why. Whatever is not named here must be equal."""
+
+# A float32 keeps 24 bits, and these results are a handful of roundings from their inputs. As a share of the largest.
+FLOAT = 1e-6
+
+# A stored integer is within half a step of the exact value. At 16 bits, float32's own step adds 1/256 a rounding.
+ROUNDED = 0.5 + 3 / 256
+
+# In 8-bit units. A group's mean band reaches 5,770, where float32's step is 0.0005, and the rest are made beside it.
+COEFFICIENT = 4e-3
+
+# Up to 2,048 positive terms added in float32, each a sixth power of a quotient that a GPU may round by 2.5 steps.
+WEIGHTED_SUM = 2e-5
+
+# In 8-bit units, on each patch's change to a pixel. A network's first layer cancels sums of 127 times its weights,
+# which leaves about 1e-4 in a gain, and a gain multiplies coefficients in the hundreds.
+CHANGE = 0.03
+
+# A member's weight is rounded to a whole number, and so may fall on the other side.
+WEIGHT = 1
+
+# In 8-bit units. Each tile's total change is rounded to a sixteenth, and is shared among few pixels in a tiny frame.
+MEAN_CHANGE = 1 / 32
