@@ -18,12 +18,16 @@ from ungrain.filters.engine import Engine
 from ungrain.filters.options import Options
 from ungrain.runtime import Backend, Buffer, open_backend
 
-_STEP = 8  # a multiple of the frames that the engine finishes at once
+_LAPS = 1000  # of the clip: more than any timed run gets through
+_STEP = 16  # a multiple of the frames that the engine finishes at once
 
 
-def _stream(setting: Setting, accelerator: str, size: tuple[int, int], bits: int, **options: Any) -> Iterator[object]:
-    denoiser = Denoiser(accelerators=[setting.accelerator(accelerator)], **options)
-    return denoiser.stream(itertools.cycle(clip.frames(setting, size, bits)), bits=bits if bits > 8 else None)
+def _stream(
+    setting: Setting, accelerator: str, size: tuple[int, int], bits: int, iterator: bool = False, **options: Any
+) -> Iterator[object]:
+    denoiser = Denoiser(accelerators=[setting.accelerator(accelerator)], tune="cached", **options)
+    frames = list(clip.frames(setting, size, bits)) * _LAPS
+    return denoiser.stream(iter(frames) if iterator else frames, bits=bits if bits > 8 else None)
 
 
 def in_memory(
@@ -31,8 +35,9 @@ def in_memory(
 ) -> Measure:
     stream = _stream(setting, accelerator, size, bits, **options)
     on_cpu = accelerator == "cpu"  # where nothing is made in advance, and every frame is dear
-    skip(stream, _STEP if on_cpu else 2 * clip.PERIOD)
-    return lambda: rate(stream, setting.seconds, lead=0 if on_cpu else clip.PERIOD, step=_STEP)
+    step = _STEP // 2 if on_cpu else _STEP
+    skip(stream, step if on_cpu else 3 * clip.PERIOD)
+    return lambda: rate(stream, setting.seconds, lead=0 if on_cpu else clip.PERIOD, step=step)
 
 
 def device_frames(setting: Setting, backend: Backend, size: tuple[int, int], **options: Any) -> Iterator[Buffer]:

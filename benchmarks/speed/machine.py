@@ -9,7 +9,7 @@ from ungrain.runtime._cpu import _processor_name, usable_cores
 
 class Machine:
     def __init__(self, *, rehearsal: bool) -> None:
-        gpus = [] if rehearsal else list_devices(["cuda", "vulkan"]).gpus()
+        gpus = [] if rehearsal else [gpu for name in ("cuda", "vulkan") for gpu in list_devices([name]).gpus()]
         self._rehearsal = rehearsal
         self._accelerators = {"cpu", *(str(gpu.accelerator) for gpu in gpus)}
         self.cores = usable_cores()

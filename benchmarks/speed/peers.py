@@ -58,7 +58,7 @@ def ungrain_filter(setting: Setting, accelerator: str) -> Measure:
     from ungrain.vapoursynth import denoise
 
     accelerators = [setting.accelerator(accelerator)]
-    return _in_order(setting, lambda source: denoise(source, accelerators=accelerators), ahead=96)
+    return _in_order(setting, lambda source: denoise(source, accelerators=accelerators, tune="cached"), ahead=96)
 
 
 def av_denoise(setting: Setting, accelerator: str, name: str) -> Measure:

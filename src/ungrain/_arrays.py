@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ungrain._engines import Engines, Keywords
 from ungrain._errors import OptionError
 from ungrain._forms import AXES, Meaning, axes_of, check_range
-from ungrain.filters.engine import Engine
+from ungrain.filters.engine import Engine, Unchanging
 from ungrain.filters.layout import FLOAT_BITS, Layout, Planes
 from ungrain.filters.options import Options
 from ungrain.filters.pipeline import _is_filtered, _output_layout
@@ -176,7 +176,8 @@ class ArrayJob:
         with self._engine(engines, open_backend(keywords.get("accelerators"), keywords.get("device"))) as engine:
             for clip in range(self._clips):
                 frames, *references = (_planes(each[clip], self._layout) for each in sources)
-                for number, planes in enumerate(engine.run(frames, references=references[0] if references else None)):
+                run = engine.run(Unchanging(frames), references=references[0] if references else None)
+                for number, planes in enumerate(run):
                     for channel, plane in enumerate(planes):
                         target[clip, number, channel] = plane
         return result

@@ -9,12 +9,14 @@ import threading
 from collections.abc import Generator, Iterable, Iterator, Sequence, Sized
 from typing import Any, Protocol, SupportsIndex, TypeVar, Unpack, cast, overload
 
+import numpy as np
+
 from ungrain._arrays import ArrayJob
 from ungrain._engines import Engines, Keywords, options_from
 from ungrain._errors import OptionError
 from ungrain._forms import Frame, FrameForm, Meaning
 from ungrain._seeking import Seeker
-from ungrain.filters.engine import Engine, reach
+from ungrain.filters.engine import Engine, Unchanging, reach
 from ungrain.filters.layout import Layout, Planes
 from ungrain.runtime import Backend, open_backend
 
@@ -76,7 +78,8 @@ class Denoiser:
     ) -> Generator[FrameT, None, None]:
         """Yield each frame denoised, in order, in constant memory. This is the fastest way through a clip.
 
-        It reads somewhat more than `reach` frames ahead. Each is copied before the next is read.
+        It reads somewhat more than `reach` frames ahead. An iterator may reuse its arrays, since each is copied
+        before the next is read. A list or an array is copied many frames at a time, which is faster.
         """
         if reference is not None:
             self._options.check_reference()
@@ -91,7 +94,8 @@ class Denoiser:
         except StopIteration:
             return
         form = FrameForm(first, meaning)
-        inputs = (form.planes(each, f"frame {n}") for n, each in enumerate(itertools.chain([first], remaining)))
+        planes_in = (form.planes(each, f"frame {n}") for n, each in enumerate(itertools.chain([first], remaining)))
+        inputs = Unchanging(planes_in) if isinstance(frames, list | tuple | np.ndarray) else planes_in
         references = None if reference is None else _references(reference, form)
         length = len(frames) if isinstance(frames, Sized) else None
         with (

@@ -22,7 +22,7 @@ import vapoursynth as vs
 
 from ungrain._errors import OptionError
 from ungrain._seeking import Seeker
-from ungrain.filters.engine import Engine, reach
+from ungrain.filters.engine import Engine, batch_size, reach
 from ungrain.filters.layout import FLOAT_BITS, Color, Layout, Planes
 from ungrain.filters.options import Options
 from ungrain.filters.pipeline import _output_layout
@@ -31,7 +31,8 @@ from ungrain.runtime import Accelerator, Backend
 Properties: TypeAlias = dict[str, Any]
 
 # How far beyond its reach an engine reads: four batches. If it ever reads further, the filter learns that.
-_CPU_LOOKAHEAD, _GPU_LOOKAHEAD = 16, 40
+_CPU_LOOKAHEAD, _GPU_LOOKAHEAD = 16, 32
+_LARGEST_BATCH = 8  # larger ones would make each seek read more frames
 
 
 def layout_of(clip: vs.VideoNode) -> Layout:
@@ -166,7 +167,8 @@ class Filter:
         layout = replace(self._layout, interlaced=interlaced, full_range=full_range)
         if layout not in self._seekers:
             length, reference = len(self._template), len(self._clips) > 1
-            engine = Engine(self._backend, layout, self._options, length, reference=reference)
+            batch = min(batch_size(self._backend, layout), _LARGEST_BATCH)
+            engine = Engine(self._backend, layout, self._options, length, batch=batch, reference=reference)
             self._seekers[layout] = Seeker(engine, length, reference=reference, disorder=self._threads)
         self._last_seeker = self._seekers[layout]
         return self._last_seeker

@@ -78,3 +78,14 @@ def test_an_abandoned_run_leaves_no_trace_in_the_next():
     assert np.array_equal(run(engine, clip), expected)
     with pytest.raises(UngrainError, match="other frames"):
         list(abandoned)
+
+
+def test_an_iterator_may_reuse_one_array():
+    clip, reused = eventful(20, 5), np.empty((40, 56), np.uint8)
+
+    def refilled():
+        for frame in clip:
+            reused[:] = frame
+            yield reused
+
+    assert np.array_equal(list(Denoiser(accelerators="cpu").stream(refilled())), denoise(clip))

@@ -5,26 +5,25 @@ from __future__ import annotations
 import itertools
 from collections import deque
 from collections.abc import Container, Generator, Iterable, Iterator
-from concurrent.futures import Future
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ungrain._errors import OptionError, UngrainError
 from ungrain.filters.clock import Step
-from ungrain.filters.feeder import Feeder, Frame
+from ungrain.filters.feeder import Feeder, Frame, Unchanging
 from ungrain.filters.frame_pool import FramePool
 from ungrain.filters.launcher import Launcher
 from ungrain.filters.layout import Layout, Planes
 from ungrain.filters.options import Options
 from ungrain.filters.pipeline import Pipeline, algorithm_for
 from ungrain.filters.report import Scene, SceneLog
-from ungrain.filters.workers import pool
 from ungrain.runtime import Accelerator, Backend, Buffer, DeviceMemoryError, Event
 
-__all__ = ["Engine", "Frame", "Scene", "reach"]
+__all__ = ["Engine", "Frame", "Scene", "Unchanging", "batch_size", "reach"]
 
-_STAGES = 3  # batches in flight each way: one being copied, one being worked on, one to spare
+_STAGES = 2  # batches in flight each way: one being copied, one being worked on
+_BATCH_BYTES = 26_000_000  # eight frames of 1080p
 _ENDLESS = 2**60
 
 
@@ -33,10 +32,13 @@ def reach(options: Options) -> int:
     return algorithm_for(options).reach
 
 
-def _batch_size(backend: Backend, layout: Layout) -> int:
+def batch_size(backend: Backend, layout: Layout, frames: int | None = None) -> int:
     """Frames a launch: enough to fill a GPU and to spread Python's cost, few enough to keep memory down."""
-    most = 4 if backend.accelerator is Accelerator.CPU else 8
-    return max(1, min(most, 26_000_000 // max(layout.nbytes, layout.starts[-1] * 3 // 2 * (layout.height > 1200))))
+    most = max(1, _BATCH_BYTES // layout.nbytes)
+    if backend.accelerator is Accelerator.CPU:
+        return min(4, most)
+    roomy = (backend.capabilities.total_memory or 0) > 7e9 and (frames is None or frames > 200)
+    return min(8, most) * (2 if roomy and most >= 4 else 1)
 
 
 class Engine:
@@ -54,7 +56,7 @@ class Engine:
     ) -> None:
         """With `reference`, every run takes a second clip of the same layout, on which NL-means compares patches."""
         self.backend, self.layout, self.reach = backend, layout, reach(options)
-        self._batch = batch or _batch_size(backend, layout)
+        self._batch = batch or batch_size(backend, layout, frames)
         self.launcher = Launcher(backend, options.tune, layout.width * layout.height, frames)
         stages = 1 if backend.accelerator is Accelerator.CPU else _STAGES
         try:
@@ -69,7 +71,6 @@ class Engine:
                 "lower the temporal radius, choose a faster preset, or use another device"
             ) from error
         self._outputs = FramePool(backend, self.output_layout)
-        self._queuing: Future[range] | None = None
         self._log = SceneLog(self.pipeline.analysis)
         self._runs = 0
 
@@ -101,34 +102,18 @@ class Engine:
         `cuts` are frames known to start a scene; each is asked about only after it has been taken from `frames`.
         `references` has one frame for each of `frames`, which is taken right after it.
         """
-        on_gpu = len(self._targets) > 1
         pending: deque[tuple[NDArray[np.uint8], Event]] = deque()
-
-        def work(turn: int, step: Step) -> range:
-            finished = self._step(turn, step)
-            for buffer in self._packed_frames(turn, finished):
-                packed = self._outputs.take()
-                pending.append((packed, self.backend.download(buffer, packed)))
-            return finished
-
-        queuing: Future[range] | None = None
         try:
-            for turn, step in self._feed(frames, first, start, stop, cuts, references):
-                # A GPU's next batch is copied here while another thread queues the kernels for this one.
-                newest = queuing.result() if queuing else range(0) if on_gpu else work(turn, step)
-                self._log.add(newest)
-                # Holding back the newest batch keeps the device busy while the caller works.
-                ready = len(pending) - len(newest) * on_gpu
-                queuing = self._queuing = pool("queuer").submit(work, turn, step) if on_gpu else None
-                for _ in range(ready):
+            for finished in self._batches(frames, first, start, stop, cuts, references):
+                for buffer in finished:
+                    packed = self._outputs.take()
+                    pending.append((packed, self.backend.download(buffer, packed)))
+                # Holding back the newest batch keeps a GPU busy while the caller works.
+                while len(pending) > len(finished) * (len(self._targets) > 1):
                     yield self._arrived(*pending.popleft())
-            if queuing:
-                self._log.add(queuing.result())
             while pending:
                 yield self._arrived(*pending.popleft())
         finally:
-            if queuing:
-                queuing.exception()
             for _, event in pending:
                 event.wait()  # or the pool could lend a frame that is still being written
 
@@ -142,25 +127,21 @@ class Engine:
         references: Iterable[Frame] | None = None,
     ) -> Generator[Buffer, None, None]:
         """Like `run`, but yield packed frames on the device, each valid until the next is asked for."""
-        for turn, step in self._feed(frames, first, start, stop, cuts, references):
-            finished = self._step(turn, step)
-            self._log.add(finished)
-            yield from self._packed_frames(turn, finished)
+        for finished in self._batches(frames, first, start, stop, cuts, references):
+            yield from finished
 
-    def _step(self, turn: int, step: Step) -> range:
-        source, *reference = (feeder.batch(turn) for feeder in self._feeders)
-        target = self._targets[turn % len(self._targets)]
-        return self.pipeline.step(step, source if step.frames(0) else None, target, next(iter(reference), None))
-
-    def _packed_frames(self, turn: int, finished: range) -> list[Buffer]:
+    def _step(self, turn: int, step: Step) -> list[Buffer]:
+        source, *reference = (feeder.filled(turn) for feeder in self._feeders)
         target, size = self._targets[turn % len(self._targets)], self.output_layout.nbytes
+        finished = self.pipeline.step(step, source if step.frames(0) else None, target, next(iter(reference), None))
+        self._log.add(finished)
         return [target.slice(place * size, size) for place in range(len(finished))]
 
     def _arrived(self, packed: NDArray[np.uint8], event: Event) -> Planes:
         event.wait()
         return self.output_layout.split(packed)
 
-    def _feed(
+    def _batches(
         self,
         frames: Iterable[Frame],
         first: int,
@@ -168,15 +149,13 @@ class Engine:
         stop: int | None,
         cuts: Container[int],
         references: Iterable[Frame] | None,
-    ) -> Iterator[tuple[int, Step]]:
-        """Start a run. Send a batch and yield its step, until the last wanted frame has had its turn."""
+    ) -> Iterator[list[Buffer]]:
+        """Start a run. Send a batch and yield the frames that it finishes, until the last wanted one is done."""
         if (references is not None) != (len(self._feeders) > 1):
             raise OptionError("give reference frames if, and only if, the denoiser was made for a reference clip")
         guides = iter(() if references is None else references)
         wanted = range(first if start is None else start, _ENDLESS if stop is None else stop)
         this_run = self._runs = self._runs + 1
-        if self._queuing:
-            self._queuing.exception()  # an abandoned run may still be at work
         self.pipeline.reset(first, cuts)
         self._log.reset()
         remaining = itertools.islice(frames, max(wanted.stop + self.reach - first, 0))
@@ -184,7 +163,7 @@ class Engine:
         try:
             for turn, front in enumerate(itertools.count(first, self._batch)):
                 for frame in itertools.islice(remaining, self._batch if end == front else 0):
-                    self._feeders[0].send(frame, end - first)
+                    self._feeders[0].send(frame, end - first, at_once=not isinstance(frames, Unchanging))
                     for feeder in self._feeders[1:]:
                         if (guide := next(guides, None)) is None:
                             raise OptionError(f"the reference clip ends before frame {end}")
@@ -192,9 +171,9 @@ class Engine:
                     end += 1
                 if front - self.pipeline.lag >= min(end, wanted.stop):
                     return
-                yield turn, Step(front, self._batch, range(first, end), wanted)
+                yield self._step(turn, Step(front, self._batch, range(first, end), wanted))
                 if self._runs != this_run:
                     raise UngrainError("this denoiser has since been given other frames: use one for each stream")
         finally:
             for feeder in self._feeders:
-                feeder.wait()
+                feeder.finish()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
-from typing import TypeAlias
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,16 @@ from ungrain.runtime import Backend, Buffer, Event
 Frame: TypeAlias = Planes | Buffer
 
 
+class Unchanging:
+    """Frames that stay as they are while later ones are read, so that many threads can copy a batch of them at once."""
+
+    def __init__(self, frames: Iterable[Frame]) -> None:
+        self._frames = frames
+
+    def __iter__(self) -> Iterator[Frame]:
+        return iter(self._frames)
+
+
 class Feeder:
     """Fills `stages` buffers of `batch` packed frames in rotation."""
 
@@ -24,15 +35,20 @@ class Feeder:
         self.pool = FramePool(backend, layout)
         self._backend, self._layout, self._batch = backend, layout, batch
         self._buffers = [backend.buffer(batch * layout.nbytes, staging=True) for _ in range(stages)]
+        self._uncopied: list[tuple[NDArray[Any], NDArray[Any]]] = []
+        self._unsent: list[tuple[NDArray[np.uint8], Buffer]] = []
         self._travelling: deque[tuple[NDArray[np.uint8], Event]] = deque()
 
-    def batch(self, turn: int) -> Buffer:
+    def filled(self, turn: int) -> Buffer:
+        """The batch that has just been sent."""
+        self._flush()
         return self._buffers[turn % len(self._buffers)]
 
-    def send(self, frame: Frame, count: int) -> None:
-        """Send the frame that has `count` before it in this run. The caller's planes are free again on return."""
+    def send(self, frame: Frame, count: int, *, at_once: bool = True) -> None:
+        """Send the frame that has `count` before it in this run. It is copied `at_once`, or else by `filled`."""
         backend, layout = self._backend, self._layout
-        place = self.batch(count // self._batch).slice(count % self._batch * layout.nbytes, layout.nbytes)
+        batch = self._buffers[count // self._batch % len(self._buffers)]
+        place = batch.slice(count % self._batch * layout.nbytes, layout.nbytes)
         if isinstance(frame, Buffer):
             backend.copy(place, frame.slice(0, place.nbytes))
             return
@@ -46,11 +62,23 @@ class Feeder:
             return
         if packed is None:
             packed = self.pool.take()
-            copy_planes(layout.split(packed), frame)
-        self._travelling.append((packed, backend.upload(place, packed)))
-        self.wait(self._batch * (len(self._buffers) - 1))
+            self._uncopied += zip(layout.split(packed), frame, strict=True)
+        self._unsent.append((packed, place))
+        if at_once:
+            self._flush()
 
-    def wait(self, leaving: int = 0) -> None:
+    def _flush(self) -> None:
+        uncopied, unsent, self._uncopied, self._unsent = self._uncopied, self._unsent, [], []
+        copy_planes(uncopied)
+        self._travelling += ((packed, self._backend.upload(place, packed)) for packed, place in unsent)
+        self._wait(2 * self._batch * (len(self._buffers) > 1))
+
+    def finish(self) -> None:
+        """End a run, complete or not."""
+        self._uncopied, self._unsent = [], []
+        self._wait(0)
+
+    def _wait(self, leaving: int) -> None:
         """Until all but the newest few frames have arrived, and so can go back to the pool."""
         while len(self._travelling) > leaving:
             self._travelling[0][1].wait()

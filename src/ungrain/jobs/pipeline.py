@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from ungrain.filters.engine import Engine
     from ungrain.filters.layout import Planes
 
-_QUEUE_BYTES = 64 << 20
-_LONGEST_QUEUE = 16  # frames: the engine takes and gives them in bursts
+_QUEUE_BYTES = 104 << 20
+_LONGEST_QUEUE = 32  # frames: the engine takes and gives them in bursts
 _JOIN_SECONDS = 1.0
 
 
