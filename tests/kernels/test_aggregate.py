@@ -39,7 +39,7 @@ def sums_for(random, width, height, moves):
 @pytest.mark.parametrize("last", [False, True], ids=["early", "last"])
 @pytest.mark.parametrize(("bits", "channel"), [(8, 0), rare(16, 0), rare(32, 1)])
 def test_the_estimate_is_the_input_plus_its_weighted_mean_change(backend, random, bits, channel, last):
-    for width, height in [*SIZES, (20, 83)]:
+    for width, height in [*SIZES, (12, 5), (20, 83)]:
         plane = planes_of(Layout(width, height, "yuv", bits))[channel]
         clip = extremes(random, (COUNT, height, width), 255 * 256) / 256
         clip[:, 10:12, 3:], clip[:, 2:, 14:15] = 16, 235  # flat runs

@@ -95,7 +95,7 @@ def test_no_kernel_leaves_its_buffers_at_any_size(checked, random, layout):
 def test_neither_batch_size_nor_starting_point_changes_a_byte(checked, random, preset, radius):
     """A ring with too few slots, or a sum that is left behind, would show here."""
     layout, options = Layout(19, 13), Options(preset=preset, temporal_radius=radius, tune="off")
-    engines = [Engine(checked, layout, options, batch=batch) for batch in (1, 3, 8)]
+    engines = [Engine(checked, layout, options, batch=batch) for batch in (1, 3, 16)]
     start = engines[0].reach + 22
     clip = clip_for(random, layout, start + engines[0].reach + 4)
     whole = bytes_of(engines[0].run(clip))
@@ -136,7 +136,7 @@ class _Rehearsal(CpuBackend):
 
     def __init__(self):
         super().__init__()
-        self.accelerator = Accelerator.VULKAN
+        self.accelerator, self.capabilities = Accelerator.VULKAN, replace(self.capabilities, total_memory=2**35)
 
     def _allocate(self, nbytes, staging):
         return object()

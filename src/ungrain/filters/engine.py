@@ -38,6 +38,7 @@ def batch_size(backend: Backend, layout: Layout, frames: int | None = None) -> i
     if backend.accelerator is Accelerator.CPU:
         return min(4, most)
     roomy = (backend.capabilities.total_memory or 0) > 7e9 and (frames is None or frames > 200)
+    roomy &= backend.largest_binding > 1e9  # a longer batch lengthens the rings' rows, of which a band must fit
     return min(8, most) * (2 if roomy and most >= 4 else 1)
 
 
