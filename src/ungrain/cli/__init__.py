@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import re
 import sys
@@ -23,7 +24,7 @@ COMMANDS = {
     "tune": "Find the fastest form of each kernel on this device.",
 }
 
-_SWITCH_SECONDS = 0.0005  # by default, a decoder or a pipe stands idle for 5 ms while kernels are queued
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # tracing the kernels makes many, and none is garbage
 FAILURE, MISUSE = 1, 2
 _COMPLETION_VARIABLE = "_UNGRAIN_COMPLETE"
 
@@ -32,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status."""
     words = [_as_file_if_one(word) for word in (sys.argv[1:] if arguments is None else arguments)]
     if arguments is None:  # the process is ours
-        sys.setswitchinterval(_SWITCH_SECONDS)
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     with Interrupts() as interrupts, warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
         try:

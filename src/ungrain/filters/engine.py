@@ -103,19 +103,20 @@ class Engine:
         `cuts` are frames known to start a scene; each is asked about only after it has been taken from `frames`.
         `references` has one frame for each of `frames`, which is taken right after it.
         """
-        pending: deque[tuple[NDArray[np.uint8], Event]] = deque()
+        pending: deque[list[tuple[NDArray[np.uint8], Event]]] = deque()
         try:
             for finished in self._batches(frames, first, start, stop, cuts, references):
+                pending.append([])
                 for buffer in finished:
                     packed = self._outputs.take()
-                    pending.append((packed, self.backend.download(buffer, packed)))
+                    pending[-1].append((packed, self.backend.download(buffer, packed)))
                 # Holding back the newest batch keeps a GPU busy while the caller works.
-                while len(pending) > len(finished) * (len(self._targets) > 1):
-                    yield self._arrived(*pending.popleft())
+                while len(pending) >= len(self._targets):
+                    yield from self._arrived(pending)
             while pending:
-                yield self._arrived(*pending.popleft())
+                yield from self._arrived(pending)
         finally:
-            for _, event in pending:
+            for _, event in itertools.chain(*pending):
                 event.wait()  # or the pool could lend a frame that is still being written
 
     def run_on_device(
@@ -138,9 +139,13 @@ class Engine:
         self._log.add(finished)
         return [target.slice(place * size, size) for place in range(len(finished))]
 
-    def _arrived(self, packed: NDArray[np.uint8], event: Event) -> Planes:
-        event.wait()
-        return self.output_layout.split(packed)
+    def _arrived(self, pending: deque[list[tuple[NDArray[np.uint8], Event]]]) -> Iterator[Planes]:
+        """The oldest batch's frames."""
+        for _, event in reversed(pending[0]):  # the last first, so that only one wait has to sleep
+            event.wait()
+        batch = deque(packed for packed, _ in pending.popleft())
+        while batch:
+            yield self.output_layout.split(batch.popleft())
 
     def _batches(
         self,

@@ -42,6 +42,7 @@ class Feeder:
     def filled(self, turn: int) -> Buffer:
         """The batch that has just been sent."""
         self._flush()
+        self._wait(self._batch * (len(self._buffers) - 1))
         return self._buffers[turn % len(self._buffers)]
 
     def send(self, frame: Frame, count: int, *, at_once: bool = True) -> None:
@@ -71,7 +72,6 @@ class Feeder:
         uncopied, unsent, self._uncopied, self._unsent = self._uncopied, self._unsent, [], []
         copy_planes(uncopied)
         self._travelling += ((packed, self._backend.upload(place, packed)) for packed, place in unsent)
-        self._wait(2 * self._batch * (len(self._buffers) > 1))
 
     def finish(self) -> None:
         """End a run, complete or not."""
@@ -80,6 +80,8 @@ class Feeder:
 
     def _wait(self, leaving: int) -> None:
         """Until all but the newest few frames have arrived, and so can go back to the pool."""
+        if len(self._travelling) > leaving:
+            self._travelling[-leaving - 1][1].wait()  # the last first, so that only one wait has to sleep
         while len(self._travelling) > leaving:
             self._travelling[0][1].wait()
             self._travelling.popleft()

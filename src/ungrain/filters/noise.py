@@ -27,7 +27,6 @@ NOISE_AHEAD = BLOCK - 1 + _MARGIN
 NOISE_BEHIND = NOISE_AHEAD + _POOLED * BLOCK
 
 _MATCHING = Matching(window=16, alternatives=True, refinements=1, penalty=5)
-_SITES_A_LAUNCH = 2
 
 
 class _Site(NamedTuple):
@@ -56,14 +55,15 @@ class _Surveyor:
         matched: list[Ring],
         motion: Motion,
         drift: int,
+        sites: int,
     ) -> None:
         backend = self._backend = launcher.backend
         trackers = [Tracker(launcher, plane, motion, drift, _MATCHING, _spacing(plane)) for plane in planes]
         self._planes = list(zip(planes, trackers, noisy, matched, strict=True))
         self._brightness = motion.pyramid[BRIGHTNESS_LEVEL]
-        sheets = _SITES_A_LAUNCH * len(planes) * survey.VIEWS
-        self._jobs = backend.buffer(_SITES_A_LAUNCH * JOB_BYTES)
-        self._groups = backend.buffer(_SITES_A_LAUNCH * survey.MOST_GROUPS * MEMBERS * 4)
+        sheets = sites * len(planes) * survey.VIEWS
+        self._jobs = backend.buffer(sites * JOB_BYTES)
+        self._groups = backend.buffer(sites * survey.MOST_GROUPS * MEMBERS * 4)
         self._records = backend.buffer(sheets * survey.MOST_GROUPS * survey.RECORD * 4)
         self._counts = backend.buffer(sheets * survey.HISTOGRAM * 4)
         self._quiet = backend.buffer(sheets * survey.BRIGHTNESS_BINS * 4)
@@ -121,7 +121,12 @@ class Noise:
     ) -> None:
         self._scenes, self._shape = scenes, (len(planes), survey.VIEWS, survey.RESULT)
         self._given = None if sigma is None else noise_model.white([sigma * plane.noise_gain for plane in planes])
-        self._surveyor = None if sigma is not None else _Surveyor(launcher, planes, noisy, matched, motion, drift)
+        self._sites_a_launch = -(-batch // BLOCK)
+        self._surveyor = (
+            None
+            if sigma is not None
+            else _Surveyor(launcher, planes, noisy, matched, motion, drift, self._sites_a_launch)
+        )
         self._site_bytes = math.prod(self._shape) * 4
         self._results: Readback[list[_Site]] = Readback(launcher.backend, (batch + BLOCK) * self._site_bytes)
         self.reset()
@@ -146,8 +151,8 @@ class Noise:
         if not (self._surveyor and starts):
             return
         sites = [site for frame in starts for site in self._sites(frame // BLOCK, step.clip)]
-        for at in range(0, len(sites), _SITES_A_LAUNCH):
-            jobs = [site.job for site in sites[at : at + _SITES_A_LAUNCH]]
+        for at in range(0, len(sites), self._sites_a_launch):
+            jobs = [site.job for site in sites[at : at + self._sites_a_launch]]
             self._surveyor.run(jobs, self._results.buffer, at * self._shape[0] * survey.VIEWS)
         self._results.send(sites, len(sites) * self._site_bytes)
 
@@ -166,7 +171,12 @@ class Noise:
     def collect(self) -> None:
         """Fit the sites of the last `measure`, waiting for them if need be."""
         for sites, data in self._results.receive():
-            for site, result in zip(sites, data.view(np.float32).reshape(-1, *self._shape), strict=True):
+            pooled = data.view(np.float32).reshape(-1, *self._shape).copy()
+            for site, result in zip(sites, pooled, strict=True):
                 earlier = [] if self._scenes.starts_scene(site.frames.start) else self._recent[-_POOLED:]
                 self._recent = [*earlier, result.copy()]
-                self._models.update(dict.fromkeys(site.frames, noise_model.fit(sum(earlier, self._recent[-1]))))
+                for each in earlier:
+                    result += each
+            models = noise_model.fit(pooled.reshape(-1, *self._shape[1:]))  # all at once, since NumPy's calls are dear
+            for site, model in zip(sites, models.reshape(len(sites), self._shape[0], -1), strict=True):
+                self._models.update(dict.fromkeys(site.frames, model))

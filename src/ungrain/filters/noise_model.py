@@ -69,7 +69,8 @@ def fit(results: NDArray[np.float32]) -> NDArray[np.float32]:
     """The planes' models from the survey's results, of shape (planes, views, RESULT), summed over sites."""
     sums, counts = results[..., :SUMS].reshape(len(results), 2, BRIGHTNESS_BINS, 3, 64), results[..., SUMS:]
     in_frame = counts[:, 0] < 0.4 * counts[:, 1]  # most tracks of this brightness are frozen, or there are none
-    chosen = np.where(in_frame[..., None, None], sums[:, 1], sums[:, 0]).astype(np.float64)
+    chosen = sums[:, 0].astype(np.float64)
+    chosen[in_frame] = sums[:, 1][in_frame]
     count = np.where(in_frame, counts[:, 1], counts[:, 0])
     weight = chosen[:, :, 0] + _TINY
     variance, doubt = chosen[:, :, 1] / weight + _LEAST_DEVIATION**2, chosen[:, :, 2] / weight
@@ -77,9 +78,8 @@ def fit(results: NDArray[np.float32]) -> NDArray[np.float32]:
     beside = (variance[..., 1] + variance[..., 8]) / 2
     variance[..., 0] = np.where(in_frame, beside, np.minimum(variance[..., 0], 1.6 * beside))
     # Within a frame, coarse grain looks like texture. Believe only a spectrum that is not far from flat.
-    if in_frame.any():
-        ceiling = _STEEPEST * np.median(variance, 2, keepdims=True)
-        variance = np.where(in_frame[..., None], np.minimum(variance, ceiling), variance)
+    framed = variance[in_frame]
+    variance[in_frame] = np.minimum(framed, _STEEPEST * np.sort(framed)[:, 31:33].mean(1, keepdims=True))
     level = variance.mean(2)
 
     # Where even the least doubted groups hold more than their readings, texture or motion is in the readings too.

@@ -104,11 +104,15 @@ class Difference(NamedTuple):
     def is_repeat(self) -> bool:
         return self.changed * 10 <= self.cells
 
+    @property
+    def may_be_cut(self) -> bool:
+        """Unrelated pictures leave about 0.6 of their contrast. So does bare noise, but it does so in every frame."""
+        return self.residual >= 0.3 * self.contrast and not self.is_repeat
+
 
 def is_cut(this: Difference, before: list[Difference], after: list[Difference]) -> bool:
     """`before` and `after` are the nearby differences that are not repeats, nearest first."""
-    # Unrelated pictures leave about 0.6 of their contrast. So does bare noise, but it does so in every frame.
-    if this.is_repeat or this.residual < 0.3 * this.contrast:
+    if not this.may_be_cut:
         return False
     sides = [[each.residual for each in side[:2]] for side in (before, after) if side]
     if not sides:
@@ -136,7 +140,8 @@ class Scenes:
         self.reset(0, ())
 
     def reset(self, first: int, marks: Container[int]) -> None:
-        self._first, self._marks = first, marks
+        self._marks = marks
+        self._ordinary: set[int] = set()  # known to be neither cuts nor repeats, as nearly all frames are
         self._differences: dict[int, Difference] = {}
         self._cuts: dict[int, bool] = {}
         self._totals.discard()
@@ -169,13 +174,18 @@ class Scenes:
     def forget(self, frame: int) -> None:
         self._differences.pop(frame, None)
         self._cuts.pop(frame, None)
+        self._ordinary.discard(frame)
 
     def starts_scene(self, frame: int) -> bool:
         """True beyond the clip's ends too. Ask only once `CUT_REACH` more frames have been collected, or all."""
         cut = self._cuts.get(frame)
         if cut is None:
-            cut = frame not in self._differences or frame in self._marks
-            cut = cut or is_cut(self._differences[frame], self._nearby(frame, -1), self._nearby(frame, 1))
+            this = self._differences.get(frame)
+            cut = this is None or frame in self._marks
+            if this and not cut:
+                cut = this.may_be_cut and is_cut(this, self._nearby(frame, -1), self._nearby(frame, 1))
+                if not (cut or this.is_repeat):
+                    self._ordinary.add(frame)
             self._cuts[frame] = cut
         return cut
 
@@ -185,6 +195,8 @@ class Scenes:
 
     def shot(self, frame: int, within: range) -> range:
         """The frames of `within` that no cut parts from this one."""
+        if self._ordinary.issuperset(within[1:-1]) and (len(within) == 1 or not self.starts_scene(within[-1])):
+            return within
         start, stop = frame, frame + 1
         while start > within.start and not self.starts_scene(start):
             start -= 1
@@ -194,6 +206,8 @@ class Scenes:
 
     def distinct(self, frame: int, shot: range) -> list[int]:
         """This frame, and the nearest copy of each other picture in `shot`, in order."""
+        if self._ordinary.issuperset(shot[1:]):
+            return list(shot)
         differences = self._differences
         before = [each for each in range(shot.start, frame) if not differences[each + 1].is_repeat]
         return [*before, frame, *(each for each in range(frame + 1, shot.stop) if not differences[each].is_repeat)]

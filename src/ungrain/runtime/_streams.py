@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import itertools
 import struct
 import threading
 import weakref
@@ -50,11 +51,16 @@ class Mark(Event):
             self.handle = backend._spare_events.pop()
         except IndexError:
             self.handle = backend._driver.get(backend._driver.create_event, _WITHOUT_TIMING)
-        backend._driver.record_event(self.handle, stream)
+        with backend._lock:  # so that serial numbers rise along a stream
+            self._serial = next(backend._serials)
+            backend._driver.record_event(self.handle, stream)
 
     def wait(self) -> None:
-        with self._backend._current:
-            self._backend._driver.wait_for_event(self.handle)
+        backend = self._backend
+        if self._serial > backend._passed.get(self.stream, -1):  # a wait lets go of the GIL, which is dear to get back
+            with backend._current:
+                backend._driver.wait_for_event(self.handle)
+            backend._passed[self.stream] = self._serial
 
     def __del__(self) -> None:
         if hasattr(self, "handle"):
@@ -139,6 +145,8 @@ class StreamBackend(Backend):
         self._current = current
         self._lock = threading.RLock()  # keeps an operation together with the events around it
         self._spare_events: list[int] = []
+        self._serials = itertools.count()
+        self._passed: dict[int, int] = {}  # by stream: the serial number of a mark that it is known to have passed
         self._pinned: list[tuple[int, int]] = []  # start and stop, sorted
         self._pinned_lock = threading.RLock()
         self._bounce: _Bounce | None = None
