@@ -35,10 +35,11 @@ FOLDER = Path(gain.__file__).with_name("gains")
 
 
 def recipe_ending_in(name: str) -> Recipe:
+    """With at most four layers, one of each kind, so that a sample of a thousand groups spans a useful region."""
     for recipe in RECIPES.values():
         for number, stage in enumerate(recipe.passes):
             if stage.gain == name:
-                return replace(recipe, passes=recipe.passes[: number + 1])
+                return replace(recipe, passes=(*recipe.passes[:number], replace(stage, layers=min(stage.layers, 4))))
     raise LookupError(f"no preset uses {name}")
 
 

@@ -45,7 +45,7 @@ _SMALL_FIRST = Pass("first-small", _ON_NOISE, _BY_MOTION, quiet=80)
 _SMALL_SECOND = Pass("second-small", _ON_ESTIMATE, _ON_ESTIMATE, quiet=2.5)
 _LARGE_FIRST = Pass("first-large", _WIDELY_ON_NOISE, _BY_MOTION)
 _LARGE_SECOND = Pass("second-large", _WIDELY_ON_ESTIMATE, _WIDELY_ON_ESTIMATE, layers=2)
-_THIRD = replace(_LARGE_SECOND, gain="third", layers=4)
+_THIRD = replace(_LARGE_SECOND, gain="third", layers=7)
 
 RECIPES = {
     "veryfast": Recipe(spread=2, motion_rounds=(0, 1), passes=(_SMALL_FIRST,)),
