@@ -163,3 +163,10 @@ def test_without_dask_the_extra_is_named(film, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(UngrainError, match=r"ungrain\[cluster\]"):
         denoise_file(film, tmp_path / "out.mkv", cluster="local", accelerators="cpu")
+
+
+def test_the_command_exits_after_a_failure_to_connect(film, tmp_path):
+    command = [sys.executable, "-m", "ungrain", film, tmp_path / "out.mkv", "--cluster", "tcp://127.0.0.1"]  # no port
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "cannot reach a Dask scheduler" in done.stderr

@@ -87,11 +87,13 @@ class Cluster(Crew):
         for logger in ("distributed", "distributed.client"):  # Dask gives the second a level of its own
             self._stack.enter_context(_silenced(logger))
         self._start_scheduler()
+        # One that fails to connect must be closed too, or its finaliser hangs the interpreter's exit.
+        client = Client.__new__(Client)
+        self._stack.callback(_close, client)
         try:
-            client = Client(self._address, timeout=_CONNECT_SECONDS, set_as_default=False)
+            Client.__init__(client, self._address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except Exception as error:
             raise Unfit(f"cannot reach a Dask scheduler at {self._address}: {_first_line(error)}") from None
-        self._stack.callback(_close, client)
         client.subscribe_topic(self._topic, self._hear)
         self._client = client
 
