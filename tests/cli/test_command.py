@@ -194,3 +194,44 @@ def test_a_terminal_gets_a_progress_bar():
     os.close(ours)
     os.close(theirs)
     assert re.search(r"\d+/12 frames [\d.]+ fps [-\d:]+ left", shown)
+
+
+@pytest.mark.parametrize(
+    ("files", "status", "says"),
+    [
+        ("- out.y4m <&-", 1, "ungrain: cannot read standard input: bad file descriptor\n"),
+        ("in.y4m - >&-", 1, "ungrain: cannot write standard output: bad file descriptor\n"),
+        ("in.y4m - 2>&-", 0, ""),
+    ],
+)
+def test_a_closed_standard_stream_is_not_confused_with_another_file(files, status, says):
+    done = subprocess.run(["sh", "-c", f'exec "$@" {files}', "sh", *UNGRAIN, *COPY], capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr.decode(), done.stdout) == (status, says, b"" if status else CLIP)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "'' out.y4m",
+        "in.y4m ''",
+        "in.y4m out.y4m --report ''",
+        "batch '' --to out",
+        "batch in.y4m --to ''",
+        "measure ''",
+    ],
+)
+def test_an_empty_name_does_not_mean_the_current_folder(capsys, line):
+    assert main([*shlex.split(line), "-A", "cpu"]) == 2
+    assert capsys.readouterr().err.endswith(" needs a name, not ''\n")
+    assert os.listdir() == ["in.y4m"]
+
+
+def test_a_wrong_device_stops_a_batch_and_blames_no_file(capsys):
+    assert main(["batch", "in.y4m", "--to", "out", "-d", "gpu"]) == 2
+    assert re.fullmatch("ungrain: there is no device called 'gpu'.*\n", capsys.readouterr().err)
+
+
+def test_all_devices_in_the_environment_do_not_stop_a_command_that_takes_one(capsys, monkeypatch):
+    monkeypatch.setenv("UNGRAIN_DEVICE", "all")
+    assert main(["measure", "in.y4m", "--json", "-A", "cpu"]) == 0
+    assert '"end": 12' in capsys.readouterr().out

@@ -67,6 +67,7 @@ def test_a_range_gives_exactly_those_frames_of_the_full_run(tmp_path, target, cp
         assert bodies(target.read_bytes()) == whole[start:stop]
 
 
+@pytest.mark.filterwarnings("ignore:y4m output does not keep the chroma siting")
 def test_depth_writes_more_bits(source, target):
     denoise(source, target, strength=0, depth=10, frames=(0, 1))
     assert b" C420p10\n" in target.read_bytes()[:60]
@@ -165,10 +166,12 @@ def test_a_file_that_is_cut_short_is_refused_before_the_work(source, target):
     assert (result.frames, result.damaged) == (39, True)
 
 
-@pytest.mark.parametrize(("name", "options", "size"), [("out.y4m", {}, "0.2"), ("out.mkv", {"lossless": True}, "0.1")])
+@pytest.mark.parametrize(
+    ("name", "options", "size"), [("out.y4m", {}, "0.2 MB"), ("out.mkv", {"lossless": True}, "74 kB")]
+)
 def test_too_little_space_is_refused_with_the_estimate(source, monkeypatch, name, options, size):
     monkeypatch.setattr(checks.shutil, "disk_usage", lambda path: SimpleNamespace(total=10**9, free=1000))
-    with pytest.raises(UngrainError, match=f"will take about {size} MB, and its disk has 0.0 MB free"):
+    with pytest.raises(UngrainError, match=f"will take about {size}, and its disk has 1 kB free"):
         denoise(source, source.with_name(name), **options)
     assert list(source.parent.iterdir()) == [source]
 

@@ -49,6 +49,7 @@ def piped(data, suffix, **options):
 
 
 @pytest.mark.parametrize("options", [{}, {"frames": "13:41"}, {"depth": 10}], ids=str)
+@pytest.mark.filterwarnings("ignore:y4m output does not keep the chroma siting")
 def test_files_and_pipes_y4m_and_raw_all_give_the_same_bytes(options, monkeypatch):
     clip, options = y4m(70, 33, 25), FAST | options
     Path("in.y4m").write_bytes(clip)

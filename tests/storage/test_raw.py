@@ -17,7 +17,19 @@ def test_a_format_means_what_it_does_to_ffmpeg_and_prints_as_it_parses(name):
     assert describe_raw(info) == f"33x25:{name}:30000/1001"
 
 
-@pytest.mark.parametrize(("text", "rate"), [("24", 24), ("12.5", "25/2"), ("29.97", "30000/1001"), ("50/2", 25)])
+@pytest.mark.parametrize(
+    ("text", "rate"),
+    [
+        ("24", 24),
+        ("12.5", "25/2"),
+        ("29.97", "30000/1001"),
+        ("50/2", 25),
+        ("23.976023976", "24000/1001"),
+        ("29.970", "30000/1001"),
+        ("23.98", "24000/1001"),
+        ("24.000", 24),
+    ],
+)
 def test_rates_may_be_whole_decimal_or_fractions(text, rate):
     info = parse_raw(f" 1920X1080:YUV420P10:{text} ")
     assert (info.rate, info.layout.width, info.layout.bits) == (Fraction(rate), 1920, 10)

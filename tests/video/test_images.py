@@ -112,3 +112,32 @@ def test_a_bad_image_in_a_sequence_is_named_and_nothing_is_left(tmp_path, scans,
 def test_many_frames_do_not_go_into_one_image(tmp_path):
     with pytest.raises(UngrainError, match="can hold one frame"):
         copy(make(tmp_path / "in.mkv", 3), tmp_path / "out.png")
+
+
+@pytest.mark.parametrize("keyword", ["report", "grain_table"])
+@pytest.mark.parametrize(("name", "message"), [("scan 099.tif", "is the input"), ("out99.tif", "a name of its own")])
+def test_no_other_output_replaces_an_image_of_a_sequence(tmp_path, scans, keyword, name, message):
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(UngrainError, match=message):
+        copy(scans, tmp_path / "out%d.tif", overwrite=True, **{keyword: tmp_path / name})
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("name", "saved", "lost"),
+    [
+        (
+            "a.tif",
+            {"description": "reel 3", "artist": "A", "dpi": (300, 300)},
+            "the description, the artist and the print resolution",
+        ),
+        ("a.tif", {"save_all": True}, "the pages after the first"),
+        ("a.png", {"dpi": (300, 300)}, "the print resolution"),
+        ("a.jpg", {"dpi": (300, 300), "comment": "reel 3"}, "the print resolution and the comment"),
+        *((name, {"dpi": (72, 72)}, "") for name in ("a.tif", "a.png", "a.jpg")),
+    ],
+)
+def test_what_an_image_loses_is_named(tmp_path, name, saved, lost):
+    image = pytest.importorskip("PIL.Image").new("RGB", (16, 16))
+    image.save(tmp_path / name, append_images=[image] if "save_all" in saved else [], **saved)
+    assert copy(tmp_path / name, tmp_path / f"out {name}").partition("does not keep ")[2] == lost

@@ -371,3 +371,30 @@ def test_a_range_far_into_a_film_finds_its_subtitles(tmp_path, suffix):
     source = make(tmp_path / "in.mkv", times=times, options={"g": "5"}, subtitles=[("subrip", cues)])
     copy(source, target := tmp_path / f"out.{suffix}", frames="77:82")
     assert texts_of(target, 1, skip=2 * (suffix == "mp4")) == [(0, 5000, "150"), (6000, 10_000, "160")]
+
+
+@pytest.mark.parametrize(
+    ("pix_fmt", "name", "options"),
+    [
+        *((pix_fmt, name, {}) for pix_fmt in ("yuv411p", "yuv420p", "yuv420p10le") for name in ("out.mp4", "out.y4m")),
+        ("yuv422p", "out.mkv", {"lossless": True}),
+        ("yuv422p10le", "out.mov", {"codec": "prores_ks"}),
+    ],
+)
+def test_chroma_siting_is_either_kept_or_warned_of(tmp_path, pix_fmt, name, options):
+    source = make(tmp_path / "in.mkv", 2, codec="ffv1", pix_fmt=pix_fmt, options={"chroma_sample_location": "topleft"})
+    is_warned_of = "the chroma siting" in copy(source, tmp_path / name, **options)
+    with open_source(tmp_path / name) as written:
+        assert (written.info.siting == "topleft") != is_warned_of
+
+
+def test_a_covers_title_that_mp4_cannot_hold_is_named(tmp_path):
+    encoder = av.CodecContext.create("png", "w")
+    encoder.width, encoder.height, encoder.pix_fmt = 64, 48, "rgb24"
+
+    def add_cover(output):
+        output.add_attachment("c.png", "image/png", bytes(encoder.encode(picture(0))[0])).metadata["title"] = "Poster"
+
+    source = make(tmp_path / "in.mkv", 2, prepare=add_cover)
+    assert copy(source, tmp_path / "out.mp4").endswith("does not keep the cover's title")
+    assert not copy(source, tmp_path / "out.mkv")

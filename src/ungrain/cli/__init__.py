@@ -34,6 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     words = [_as_file_if_one(word) for word in (sys.argv[1:] if arguments is None else arguments)]
     if arguments is None:  # the process is ours
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        _reserve_closed_streams()
     with Interrupts() as interrupts, warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
         try:
@@ -52,6 +53,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 raise
             say(f"{error.format_message().rstrip('.')} (see --help)")
             return MISUSE
+
+
+def _reserve_closed_streams() -> None:
+    """Or the next file to be opened would be taken for one. Using a closed input or output still fails."""
+    for stream, mode in ((sys.stdin, os.O_WRONLY), (sys.stdout, os.O_RDONLY), (sys.stderr, os.O_WRONLY)):
+        if stream is None:
+            os.set_inheritable(os.open(os.devnull, mode), True)  # it takes the lowest free number
+    if sys.stderr is None:
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
 
 
 def _dispatch(words: list[str]) -> int:

@@ -10,7 +10,7 @@ import typer
 from ungrain.cli import FAILURE
 from ungrain.cli.flags import COMMON, Cluster, DeviceChoice, Frames, Quiet, Report, Resume, flag
 from ungrain.filters.options import Options
-from ungrain.video.settings import OUTPUT_SUFFIXES, Encoding, Reading
+from ungrain.video.settings import OUTPUT_SUFFIXES, Encoding, Reading, path_of
 
 _FORMATS = tuple(suffix.removeprefix(".") for suffix in OUTPUT_SUFFIXES)
 
@@ -44,7 +44,7 @@ def command(
     from ungrain.jobs.span import Span
     from ungrain.jobs.split.venue import hire
 
-    span, folder = None if frames is None else Span.parse(frames), Path(to)
+    span, folder = None if frames is None else Span.parse(frames), path_of("the folder", to)
     with contextlib.ExitStack() as stack:
         crew = stack.enter_context(hire(choice.accelerators, choice.devices, cluster))
 
@@ -56,10 +56,10 @@ def command(
 
         sys.setswitchinterval(0.0005)  # as for one file
         template = Job(Path(), Path(), options, reading, encoding, span, overwrite)
-        jobs = jobs_for([Path(name) for name in inputs], folder, extension, template)
+        jobs = jobs_for([path_of("an input", name) for name in inputs], folder, extension, template)
         with explained("write", to):
             folder.mkdir(parents=True, exist_ok=True)
-        file = None if report is None else stack.enter_context(ReportFile(Path(report), jobs, overwrite=overwrite))
+        file = None if report is None else stack.enter_context(ReportFile(report, jobs, overwrite=overwrite))
         display = BatchDisplay(len(jobs), quiet=quiet, for_report=file is not None)
         try:
             with display:

@@ -22,7 +22,7 @@ from ungrain.cli.flags import (
     Storage,
 )
 from ungrain.filters.options import Options
-from ungrain.video.settings import Encoding, Reading
+from ungrain.video.settings import Encoding, Reading, path_of
 
 
 def _show_version(wanted: bool) -> None:
@@ -95,15 +95,15 @@ def command(
 
     sys.setswitchinterval(0.0005)  # by default a thread may wait 5 ms for its turn, which is five frames on a GPU
     job = Job(
-        Path(source),
-        Path(target),
+        path_of("the input", source),
+        path_of("the output", target),
         options,
         reading,
         encoding,
         span,
         overwrite,
         storage=storage,
-        grain_table=None if grain_table is None else Path(grain_table),
+        grain_table=None if grain_table is None else path_of("the grain table", grain_table),
         grain_table_single=grain_table_single,
     )
     with crew, Display(choice, quiet=quiet) as display:

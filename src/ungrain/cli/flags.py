@@ -60,6 +60,8 @@ class DeviceChoice:
         """For a command that runs on one."""
         if self.devices[1:] or "all" in self.devices:
             raise OptionError("this command runs on one device: give -d once, and not as all")
+        if not self.devices and os.environ.get("UNGRAIN_DEVICE", "").strip().lower() == "all":
+            return "default"  # the variable was set for the commands that can use several
         return next(iter(self.devices), None)
 
     @property

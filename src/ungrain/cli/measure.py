@@ -1,13 +1,12 @@
 """`ungrain measure IN`."""
 
 import json
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ungrain.cli.flags import COMMON, DeviceChoice, Frames, Overwrite, Quiet, flag
-from ungrain.video.settings import Reading
+from ungrain.video.settings import Reading, path_of
 
 if TYPE_CHECKING:
     from ungrain.jobs.measure import Measurement
@@ -43,11 +42,9 @@ def command(
     from ungrain.jobs.measure import measure
     from ungrain.video.handles import explained
 
-    picture = None if plot is None else Path(plot)
+    path, picture = path_of("the input", source), None if plot is None else path_of("the plot", plot)
     with Display(choice, quiet=quiet) as display:
-        found = measure(
-            Path(source), backend.result, display, reading=reading, span=span, plot=picture, overwrite=overwrite
-        )
+        found = measure(path, backend.result, display, reading=reading, span=span, plot=picture, overwrite=overwrite)
     with explained("write", "standard output"):
         print(_json(found) if as_json else _table(found), flush=True)
 

@@ -1,13 +1,12 @@
 """`ungrain preview IN OUT`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ungrain.cli.flags import COMMON, DeviceChoice, Overwrite, Quiet, flag
 from ungrain.filters.options import Options
-from ungrain.video.settings import Reading
+from ungrain.video.settings import Reading, path_of
 
 
 def command(
@@ -34,7 +33,7 @@ def command(
     from ungrain.jobs.device import start_backend
     from ungrain.jobs.moments import Moment
 
-    moments = [Moment.parse(place) for places in at or () for place in places.split(",")]
+    moments = [Moment.parse(place) for places in at or () for place in places.strip().removesuffix(",").split(",")]
     backend = start_backend(choice.accelerators, choice.device)
 
     from ungrain.cli.progress import Display
@@ -42,7 +41,8 @@ def command(
 
     flags = ["--accelerators", ",".join(choice.accelerators)] if choice.accelerators else []
     flags += ["--device", choice.device] if choice.device else []
-    preview = Preview(Path(source), Path(target), options, reading, moments, flags, overwrite)
+    paths = path_of("the input", source), path_of("the output", target)
+    preview = Preview(*paths, options, reading, moments, flags, overwrite)
     with Display(choice, quiet=quiet) as display:
         numbers = write_preview(preview, backend.result, display)
     display.note(f"{target} shows frame{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}")

@@ -166,6 +166,8 @@ class Batch(Work[_FileTask]):
                 self._waiting.append(job)
         if not self._waiting:
             return
+        if isinstance(self._crew, Solo):
+            self._crew.workshop.backend()  # a wrong device is no fault of each file's
         with Draft(self._folder / uuid.uuid4().hex, overwrite=False, name=str(self._folder)) as token:
             self._token = token.path
             if not self._crew.is_solo and len(self._waiting) >= len(self._crew.workers()):

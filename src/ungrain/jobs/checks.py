@@ -16,6 +16,8 @@ _FFV1_SHARE = 0.4
 
 
 def size_in_words(count: float) -> str:
+    if 0 < count < 1e5:
+        return f"{max(1, round(count / 1e3))} kB"
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
 
 

@@ -25,7 +25,7 @@ from ungrain.video.info import Cut, Sink, Source, VideoInfo
 from ungrain.video.numbering import Numbering
 from ungrain.video.opening import is_stream, open_sink, open_source, output_suffix, warn_of_bare_video
 from ungrain.video.raw import describe_raw
-from ungrain.video.settings import IMAGE_CODECS, STORAGE_CHOICES, Encoding, Reading
+from ungrain.video.settings import IMAGE_CODECS, STORAGE_CHOICES, Encoding, Reading, check_switches, path_of
 
 if TYPE_CHECKING:
     from ungrain.filters.engine import Scene
@@ -308,9 +308,18 @@ def denoise_file(
     """
     if unknown := options.keys() - Options.__dataclass_fields__.keys():
         raise OptionError(f"there is no option named {min(unknown)!r}")
+    if not isinstance(codec_options, Mapping | None):
+        raise OptionError(f"codec_options must be a dict, such as {{'preset': 'slow'}}, not {codec_options!r}")
+    check_switches(
+        overwrite=overwrite,
+        keep_going=keep_going,
+        lossless=lossless,
+        grain_table_single=grain_table_single,
+        resume=resume,
+    )
     job = Job(
-        Path(source),
-        Path(target),
+        path_of("the input", source),
+        path_of("the output", target),
         Options(**options),
         Reading(fields=fields, keep_going=keep_going, raw=raw),
         Encoding(
@@ -322,7 +331,7 @@ def denoise_file(
         None if frames is None else Span.parse(frames),
         overwrite,
         storage=storage,
-        grain_table=None if grain_table is None else Path(grain_table),
+        grain_table=None if grain_table is None else path_of("the grain table", grain_table),
         grain_table_single=grain_table_single,
     )
     from ungrain.jobs.report import reported

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections import deque
 from collections.abc import Container, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -22,6 +21,7 @@ from ungrain.runtime import Backend, Buffer
 from ungrain.video.convert import Conversion
 from ungrain.video.handles import STANDARD_STREAM, explained
 from ungrain.video.info import FULL_RANGE, Source, VideoInfo
+from ungrain.video.numbering import stands_for
 from ungrain.video.opening import is_stream
 
 if TYPE_CHECKING:
@@ -120,7 +120,7 @@ class GrainFile:
         assert path is not None
         if is_stream(path):
             raise OptionError(f"the grain table is complete only when the job ends, so it needs a file and not {path}")
-        if os.path.realpath(path) == os.path.realpath(job.target):
+        if stands_for(job.target, path):
             raise OptionError(f"{path} is the output: give the grain table a name of its own")
         check_targets([path], source.files(), overwrite=job.overwrite)
         self._job, self._source = job, source

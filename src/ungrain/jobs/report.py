@@ -15,7 +15,9 @@ from ungrain._errors import OptionError, UngrainError
 from ungrain.jobs.file import Job, Result
 from ungrain.jobs.output import Draft, check_targets
 from ungrain.video.handles import explained
+from ungrain.video.numbering import stands_for
 from ungrain.video.opening import is_stream
+from ungrain.video.settings import path_of
 
 FORMAT = 1
 _OPENING = b'{\n  "ungrain_report": '
@@ -30,15 +32,16 @@ def _is_report(path: Path) -> bool:
 class ReportFile:
     """Making one checks and reserves its name. An earlier report gives way to it, since failures leave one too."""
 
-    def __init__(self, path: Path, jobs: Iterable[Job], *, overwrite: bool) -> None:
-        jobs = list(jobs)
+    def __init__(self, name: str | os.PathLike[str], jobs: Iterable[Job], *, overwrite: bool) -> None:
+        path, jobs = path_of("the report", name), list(jobs)
         if is_stream(path):
             raise OptionError(f"the report needs a file, and {path} is a pipe or a device")
         outputs = (output for job in jobs for output in (job.target, job.grain_table) if output)
-        if os.path.realpath(path) in map(os.path.realpath, outputs):
+        if any(stands_for(output, path) for output in outputs):
             raise OptionError(f"{path} is an output: give the report a name of its own")
         overwrite = overwrite or _is_report(path)
-        check_targets([path], [job.source for job in jobs], overwrite=overwrite)
+        inputs = [path if stands_for(job.source, path) else job.source for job in jobs]
+        check_targets([path], inputs, overwrite=overwrite)
         self._name, self._draft = str(path), Draft(path, overwrite=overwrite)
 
     def commit(self, content: dict[str, Any]) -> None:
@@ -58,7 +61,7 @@ def reported(path: str | os.PathLike[str] | None, job: Job, run: Callable[[], Re
     """Run a job, and if there is a path, report there how it went, well or not."""
     if path is None:
         return run()
-    with ReportFile(Path(path), [job], overwrite=job.overwrite) as report:
+    with ReportFile(path, [job], overwrite=job.overwrite) as report:
         try:
             result = run()
         except UngrainError as error:

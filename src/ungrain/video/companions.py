@@ -190,6 +190,7 @@ class Companions:
             added.disposition = av.stream.Disposition.attached_pic
             packet.pts, packet.dts, packet.stream = 0, 0, added
             self._covers.append(packet)
+            self.lost += ["the cover's title"] * ("title" in stream.metadata and "the cover's title" not in self.lost)
             return True
         return False
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import struct
 import zlib
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from ungrain.video.info import VideoInfo
 _PNG_SIGNATURE, _JPEG_SIGNATURE = b"\x89PNG\r\n\x1a\n", b"\xff\xd8"
 _PNG_AFTER_HEADER = 33
 _EXIF_PREFIX, _ICC_PREFIX = b"Exif\0\0", b"ICC_PROFILE\0"
-_APP0, _APP1, _APP2, _START_OF_SCAN = 0xE0, 0xE1, 0xE2, 0xDA
+_APP0, _APP1, _APP2, _APP13, _COMMENT, _START_OF_SCAN = 0xE0, 0xE1, 0xE2, 0xED, 0xFE, 0xDA
 _SEGMENT_BYTES = 65000
 _LARGEST_PROFILE = 255 * _SEGMENT_BYTES
 _ORIENTATION_TAG, _ICC_TAG = 274, 34675
@@ -25,6 +26,25 @@ _ORIENTATIONS = {
     (0, 1, -1, 0): 6,
     (0, -1, -1, 0): 7,
     (0, -1, 1, 0): 8,
+}
+_XMP, _IPTC, _RESOLUTION = "the XMP data", "the IPTC data", "the print resolution"
+_USUAL_DPI = 72  # which programs write when they know none
+_TIFF_BYTE_ORDERS = {b"II*\0": "<", b"MM\0*": ">"}
+_RESOLUTION_TAG, _UNIT_TAG = 282, 296
+_UNKEPT_IN_TIFF = {
+    269: "the document's name",
+    270: "the description",
+    271: "the camera's name",
+    272: "the camera's name",
+    306: "the date",
+    315: "the artist",
+    700: _XMP,
+    33432: "the copyright",
+    33723: _IPTC,
+    34377: "Photoshop's resources",
+    34665: "the EXIF data",
+    34735: "the map coordinates",
+    34853: "the GPS position",
 }
 
 
@@ -57,6 +77,51 @@ def exif_of(image: bytes) -> bytes | None:
         if kind == _APP1 and body.startswith(_EXIF_PREFIX):
             return body.removeprefix(_EXIF_PREFIX)
     return dict(_png_chunks(image)).get(b"eXIf")
+
+
+def unkept_tags(image: bytes) -> list[str]:
+    """What a still holds that no output keeps, in words."""
+    found: list[str] = []
+    with contextlib.suppress(struct.error):  # the decoder is the judge of damage
+        for reader in (_unkept_in_png, _unkept_in_jpeg, _unkept_in_tiff):
+            found.extend(reader(image))
+    return found
+
+
+def _unkept_in_png(image: bytes) -> Iterator[str]:
+    for kind, body in _png_chunks(image):
+        if kind in (b"tEXt", b"zTXt", b"iTXt") and not body.startswith(b"Software\0"):
+            yield _XMP if body.startswith(b"XML:com.adobe.xmp") else "the text tags"
+        elif kind == b"pHYs" and body[8:] == b"\1" and round(int.from_bytes(body[:4]) * 0.0254) != _USUAL_DPI:
+            yield _RESOLUTION
+
+
+def _unkept_in_jpeg(image: bytes) -> Iterator[str]:
+    for kind, body in _jpeg_segments(image):
+        if kind == _APP1 and body.startswith(b"http://ns.adobe.com/"):
+            yield _XMP
+        elif kind == _APP13:
+            yield _IPTC
+        elif kind == _COMMENT and not body.startswith((b"Lavc", b"CS=ITU601")):  # FFmpeg's own notes
+            yield "the comment"
+        elif body[:5] == b"JFIF\0" and any(body[7:8]) and int.from_bytes(body[8:10]) != _USUAL_DPI:
+            yield _RESOLUTION
+
+
+def _unkept_in_tiff(image: bytes) -> Iterator[str]:
+    if (order := _TIFF_BYTE_ORDERS.get(image[:4])) is None:
+        return
+    (at,) = struct.unpack_from(f"{order}I", image, 4)
+    (count,) = struct.unpack_from(f"{order}H", image, at)
+    end = at + 2 + 12 * count
+    values = dict(struct.iter_unpack(f"{order}H6x4s", image[at + 2 : end]))
+    if any(image[end : end + 4]):
+        yield "the pages after the first"
+    yield from (words for tag, words in _UNKEPT_IN_TIFF.items() if tag in values)
+    if _RESOLUTION_TAG in values and values.get(_UNIT_TAG, b"")[:2] != struct.pack(f"{order}H", 1):  # 1 is no unit
+        dots, length = struct.unpack_from(f"{order}2I", image, *struct.unpack(f"{order}I", values[_RESOLUTION_TAG]))
+        if dots != _USUAL_DPI * length:
+            yield _RESOLUTION
 
 
 def with_tags(image: bytes, codec: str, info: VideoInfo) -> bytes:

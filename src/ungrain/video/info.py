@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ from typing import NamedTuple, Self, TypeAlias
 
 from ungrain._errors import UngrainError
 from ungrain.filters.layout import LARGEST_SIDE, Layout, Planes
+from ungrain.video.handles import Handle, explained
 from ungrain.video.settings import Reading
 
 Warn: TypeAlias = Callable[[str], None]
@@ -70,6 +72,11 @@ class VideoInfo:
     exif: bytes | None = None  # of a still
     y4m_tags: tuple[str, ...] = ()  # the X tags that mean nothing to us
     unkept: tuple[str, ...] = ()  # what the video carries that no output can
+
+    @property
+    def has_unusual_siting(self) -> bool:
+        """Whether chroma lies elsewhere than players assume of a video that does not say."""
+        return any(self.layout.subsampling) and self.siting not in ("unspecified", "left")
 
     def with_fields(self, fields: str) -> VideoInfo:
         fields = self.fields if fields == "auto" else fields
@@ -165,3 +172,23 @@ class Sink(ABC):
 
     def cancel(self) -> None:  # noqa: B027
         """From any thread: end a write that waits for a pipe."""
+
+
+class HandleSink(Sink):
+    """An output whose bytes we write ourselves, to a file or a pipe."""
+
+    def __init__(self, path: Path, name: str) -> None:
+        self._name = name
+        with explained("write", name):
+            self._handle = Handle(path, "w")
+
+    def finish(self) -> None:
+        with explained("write", self._name):
+            self._handle.close()
+
+    def cancel(self) -> None:
+        self._handle.cancel()
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._handle.close()

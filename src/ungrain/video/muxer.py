@@ -23,6 +23,18 @@ _MATROSKA_OPTIONS = {"avoid_negative_ts": "disabled"}  # or an audio encoder's d
 _COPIED_FROM_TEMPLATE = ("extradata", "pix_fmt", "field_order", "reorder_depth", "bits_per_coded_sample")
 
 
+def _states_siting(kind: str, codec: str, info: VideoInfo) -> bool:
+    """A decoder that knows of siting overrules the container, and of the containers only Matroska has a field."""
+    is_420 = info.layout.subsampling == (1, 1)
+    if codec in ("h264", "hevc"):
+        return is_420
+    if codec in ("mpeg2video", "mpeg4"):
+        return not is_420 and info.siting == "topleft"
+    if codec == "mjpeg":
+        return info.siting == "center"
+    return kind in ("matroska", "webm") or (codec == "av1" and info.siting == "topleft")
+
+
 class Muxer:
     """Takes packets with the source's timestamps. `template` is an encoder's stream, or one in a file it wrote.
 
@@ -63,6 +75,7 @@ class Muxer:
         lost = [*(self._companions.lost if self._companions else ()), *info.unkept]
         lost += ["the ICC profile"] * bool(info.icc_profile) + ["the EXIF data"] * bool(info.exif)
         lost += ["the field order"] * (info.layout.interlaced and kind == "webm")
+        lost += ["the chroma siting"] * (info.has_unusual_siting and not _states_siting(kind, codec_of(template), info))
         if lost:
             warn(f"{name} does not keep {join_words(lost)}")
 

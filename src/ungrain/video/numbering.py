@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +33,17 @@ class Numbering:
         return self.folder / self.name(number)
 
     def existing(self) -> list[int]:
+        return self.numbers_among(os.listdir(self.folder))
+
+    def numbers_among(self, names: Iterable[str]) -> list[int]:
         pattern = re.compile(f"{re.escape(self.before)}([0-9]+){re.escape(self.after)}")
-        matches = filter(None, map(pattern.fullmatch, os.listdir(self.folder)))
+        matches = filter(None, map(pattern.fullmatch, names))
         return sorted(int(match[1]) for match in matches if self.name(int(match[1])) == match[0])
+
+
+def stands_for(name: Path, file: Path) -> bool:
+    """Whether `name` is the file's, or is a pattern that takes it in. The file need not exist."""
+    real, numbering = Path(os.path.realpath(file)), Numbering.of(name)
+    if numbering and Path(os.path.realpath(numbering.folder)) == real.parent and numbering.numbers_among([real.name]):
+        return True
+    return Path(os.path.realpath(name)) == real

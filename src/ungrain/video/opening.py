@@ -12,7 +12,7 @@ from ungrain.video.numbering import Numbering
 from ungrain.video.raw import RawSink, RawSource
 from ungrain.video.settings import CONTAINERS, IMAGE_CODECS, OUTPUT_SUFFIXES, RAW_EXAMPLE, Encoding, Reading
 from ungrain.video.y4m import Y4mSink, Y4mSource
-from ungrain.video.y4m_header import MAGIC
+from ungrain.video.y4m_header import MAGIC, keeps_siting
 
 
 def open_source(path: Path, reading: Reading | None = None) -> Source:
@@ -91,6 +91,7 @@ def warn_of_bare_video(holder: str, source: Source, info: VideoInfo, warn: Warn)
     losses = {
         "the variable frame rate": info.variable_rate,
         "the colour tags": (is_y4m or is_raw) and tagged and source.reading.raw is None,
+        "the chroma siting": is_y4m and not keeps_siting(info),
         "the HDR10 metadata": info.mastering or info.light_levels,
         "the rotation": info.display_matrix and holder in ("y4m", "raw", "exr"),
         "the ICC profile": info.icc_profile and holder in ("y4m", "raw", "exr"),

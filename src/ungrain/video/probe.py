@@ -12,7 +12,7 @@ from typing import Any
 
 from ungrain.filters.layout import Layout
 from ungrain.video.ffmpeg import av, filter_chain, fraction, overheard, time_base_of
-from ungrain.video.image_tags import exif_of, png_profile
+from ungrain.video.image_tags import exif_of, png_profile, unkept_tags
 from ungrain.video.info import FULL_RANGE, SITINGS, UNSPECIFIED, Mastering, VideoInfo
 from ungrain.video.y4m_header import DEFAULT_RATE
 
@@ -59,6 +59,8 @@ def describe_video(
     unkept += [words for pattern, words in _UNKEPT_IN_HEADERS.items() if re.search(pattern, summary, re.IGNORECASE)]
     if not exif and context.name != "tiff" and extras.keys() & _EXIF_SIDE_DATA:
         unkept.append("the EXIF data")
+    if len(times) <= 1:
+        unkept += unkept_tags(packet)
     matrix = struct.unpack_from("9i", extras["DISPLAYMATRIX"]) if "DISPLAYMATRIX" in extras else _UPRIGHT
     levels = frame.color_range or context.color_range
     if frame.format.name.startswith("yuvj") or (layout.color == "rgb" and not levels):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import re
 from collections.abc import Callable, Generator
@@ -14,13 +13,12 @@ import numpy as np
 from ungrain._errors import OptionError, UngrainError
 from ungrain.filters.layout import FLOAT_BITS, Color, Layout, Planes
 from ungrain.video.handles import STANDARD_STREAM, Handle, explained
-from ungrain.video.info import FULL_RANGE, UNSPECIFIED, Frame, PackedOutput, Sink, Source, VideoInfo
+from ungrain.video.info import FULL_RANGE, UNSPECIFIED, Frame, HandleSink, PackedOutput, Source, VideoInfo
 from ungrain.video.settings import RAW_EXAMPLE, Reading
-from ungrain.video.y4m_header import MAGIC
+from ungrain.video.y4m_header import MAGIC, SUBSAMPLINGS
 
-_SUBSAMPLINGS = {"420": (1, 1), "422": (1, 0), "444": (0, 0), "411": (2, 0), "440": (0, 1), "410": (2, 2)}
-_FORMAT = re.compile(rf"(gray|gbrp|gbrap|yuv([aj]?)({'|'.join(_SUBSAMPLINGS)})p)(?:8|(9|1[0-6]|f32)(?:le)?)?")
-_NTSC_RATES = {"23.976": 24, "23.98": 24, "29.97": 30, "47.952": 48, "59.94": 60, "119.88": 120}
+_FORMAT = re.compile(rf"(gray|gbrp|gbrap|yuv([aj]?)({'|'.join(SUBSAMPLINGS)})p)(?:8|(9|1[0-6]|f32)(?:le)?)?")
+_NTSC_RATES = [Fraction(whole * 1000, 1001) for whole in (24, 30, 48, 60, 120)]
 _RGB_MATRIX = 0
 _LARGEST_TERM = 2**31 - 1  # of a rate: what containers can hold
 
@@ -44,14 +42,15 @@ def _parse_format(name: str, width: int, height: int) -> Layout:
     color: Color = "yuv" if chroma else "gray" if stem == "gray" else "rgb"
     bits = FLOAT_BITS if depth == "f32" else int(depth or 8)
     alpha, full_range = variant == "a" or stem == "gbrap", variant == "j" or color == "rgb"
-    return Layout(width, height, color, bits, _SUBSAMPLINGS[chroma or "444"], alpha, full_range=full_range)
+    return Layout(width, height, color, bits, SUBSAMPLINGS[chroma or "444"], alpha, full_range=full_range)
 
 
 def _parse_rate(text: str) -> Fraction:
-    if text in _NTSC_RATES:
-        return Fraction(_NTSC_RATES[text] * 1000, 1001)
-    if re.fullmatch(r"[0-9]{1,10}(\.[0-9]{1,6}|/0*[1-9][0-9]{0,9})?", text):
+    if re.fullmatch(r"[0-9]{1,10}(\.[0-9]{1,20}|/0*[1-9][0-9]{0,9})?", text):
         rate = Fraction(text)
+        if "." in text:  # NTSC's rates have no exact decimal, so tools print them to any number of places
+            near = (ntsc for ntsc in _NTSC_RATES if abs(ntsc - rate) < Fraction(1, 200))
+            rate = next(near, rate.limit_denominator(10**6))
         if rate and max(rate.numerator, rate.denominator) <= _LARGEST_TERM:
             return rate
     raise OptionError(f"a raw rate must be above 0, such as 24, 23.976 or 24000/1001, not {text!r}")
@@ -60,7 +59,7 @@ def _parse_rate(text: str) -> Fraction:
 def describe_raw(info: VideoInfo) -> str:
     """What `parse_raw` takes to read these frames back."""
     layout = info.layout
-    chroma = next(digits for digits, shifts in _SUBSAMPLINGS.items() if shifts == layout.subsampling)
+    chroma = next(digits for digits, shifts in SUBSAMPLINGS.items() if shifts == layout.subsampling)
     variant = "a" if layout.alpha else "j" if layout.color == "yuv" and layout.full_range and layout.bits == 8 else ""
     stem = {"gray": "gray", "rgb": f"gbr{variant}p", "yuv": f"yuv{variant}{chroma}p"}[layout.color]
     depth = {8: "", FLOAT_BITS: "f32le"}.get(layout.bits, f"{layout.bits}le")
@@ -152,27 +151,15 @@ class RawSource(Source):
             self._damaged(number, cause, state="cut short")
 
 
-class RawSink(Sink):
+class RawSink(HandleSink):
     def __init__(self, path: Path, name: str, info: VideoInfo) -> None:
-        self._name, self._layout = name, info.layout
+        self._layout = info.layout
         if info.layout.color == "gray" and info.layout.alpha:
             raise UngrainError(f"{name} cannot hold gray with alpha, for which there is no planar format")
-        with explained("write", name):
-            self._handle = Handle(path, "w")
+        super().__init__(path, name)
         if self._handle.is_regular and info.layout.color != "rgb":
             self.packed_as = PackedOutput(path, name)
 
     def write(self, frame: Frame) -> None:
         with explained("write", self._name):
             self._handle.write(_in_file_order(frame.planes, self._layout))
-
-    def finish(self) -> None:
-        with explained("write", self._name):
-            self._handle.close()
-
-    def cancel(self) -> None:
-        self._handle.cancel()
-
-    def close(self) -> None:
-        with contextlib.suppress(OSError):
-            self._handle.close()

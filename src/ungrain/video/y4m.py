@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import os
 from collections import deque
@@ -16,7 +15,7 @@ from ungrain._errors import UngrainError
 from ungrain.filters.layout import Planes
 from ungrain.video.convert import Conversion, nearest_layout
 from ungrain.video.handles import STANDARD_STREAM, Handle, explained
-from ungrain.video.info import Frame, PackedOutput, Sink, Source, VideoInfo, Warn
+from ungrain.video.info import Frame, HandleSink, PackedOutput, Source, VideoInfo, Warn
 from ungrain.video.settings import Reading
 from ungrain.video.y4m_header import LONGEST_HEADER, MAGIC, WRITABLE, format_header, parse_header
 
@@ -175,14 +174,12 @@ class Y4mSource(Source):
         return Frame(planes, number, 1)
 
 
-class Y4mSink(Sink):
+class Y4mSink(HandleSink):
     def __init__(self, path: Path, name: str, info: VideoInfo, warn: Warn) -> None:
-        self._name = name
         self._conversion = Conversion(info, nearest_layout(info.layout, WRITABLE))
         self._conversion.announce("y4m", warn)
         self._header = format_header(self._conversion.info)
-        with explained("write", name):
-            self._handle = Handle(path, "w")
+        super().__init__(path, name)
         if self._handle.is_regular and path != STANDARD_STREAM and self._conversion.info.layout == info.layout:
             self.packed_as = PackedOutput(path, name, self._header, MARKER)
 
@@ -190,14 +187,3 @@ class Y4mSink(Sink):
         with explained("write", self._name):
             self._handle.write([memoryview(self._header + MARKER), *map(_bytes_of, self._conversion(frame.planes))])
         self._header = b""
-
-    def finish(self) -> None:
-        with explained("write", self._name):
-            self._handle.close()
-
-    def cancel(self) -> None:
-        self._handle.cancel()
-
-    def close(self) -> None:
-        with contextlib.suppress(OSError):
-            self._handle.close()

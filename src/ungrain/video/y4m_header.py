@@ -14,7 +14,7 @@ MAGIC = b"YUV4MPEG2"
 LONGEST_HEADER = 4096
 DEFAULT_RATE = Fraction(25)
 
-_SUBSAMPLINGS = {"420": (1, 1), "422": (1, 0), "444": (0, 0), "411": (2, 0), "440": (0, 1), "410": (2, 2)}
+SUBSAMPLINGS = {"420": (1, 1), "422": (1, 0), "444": (0, 0), "411": (2, 0), "440": (0, 1), "410": (2, 2)}
 _SITINGS = {"jpeg": "center", "mpeg2": "left", "paldv": "topleft"}
 _FIELDS = {"t": "tff", "b": "bff"}
 _RANGES = {"LIMITED": LIMITED_RANGE, "FULL": FULL_RANGE}
@@ -81,8 +81,8 @@ def _parse_color(tag: str) -> tuple[Layout, str] | None:
         return Layout(1, 1, "gray", int(match[1] or 8)), "unspecified"
     if tag.lower() == "444alpha":
         return Layout(1, 1, "yuv", alpha=True), "unspecified"
-    if match := re.fullmatch(f"({'|'.join(_SUBSAMPLINGS)})(?:p{depth}?|({'|'.join(_SITINGS)}))?", tag.lower()):
-        return Layout(1, 1, "yuv", int(match[2] or 8), _SUBSAMPLINGS[match[1]]), _SITINGS.get(match[3], "unspecified")
+    if match := re.fullmatch(f"({'|'.join(SUBSAMPLINGS)})(?:p{depth}?|({'|'.join(_SITINGS)}))?", tag.lower()):
+        return Layout(1, 1, "yuv", int(match[2] or 8), SUBSAMPLINGS[match[1]]), _SITINGS.get(match[3], "unspecified")
     return None
 
 
@@ -104,10 +104,15 @@ def format_header(info: VideoInfo) -> bytes:
     return " ".join(words).encode("latin-1") + b"\n"
 
 
+def keeps_siting(info: VideoInfo) -> bool:
+    is_stated = (info.layout.subsampling, info.layout.bits) == ((1, 1), 8) and info.siting in _SITINGS.values()
+    return is_stated or not info.has_unusual_siting
+
+
 def _format_color(layout: Layout, siting: str) -> str:
     if layout.color == "gray":
         return "mono" if layout.bits == 8 else f"mono{layout.bits}"
-    digits = next(digits for digits, shifts in _SUBSAMPLINGS.items() if shifts == layout.subsampling)
+    digits = next(digits for digits, shifts in SUBSAMPLINGS.items() if shifts == layout.subsampling)
     if layout.alpha:
         return f"{digits}alpha"
     if layout.bits > 8:
