@@ -31,10 +31,13 @@ class Machine:
     """One with the stand-in for both makers' drivers, and its own memory of probes."""
 
     def __init__(self, folder):
+        rocm = folder / "rocm"  # other tests write to the stand-in's own folder, which would look like an upgrade
+        rocm.mkdir()
+        (rocm / "lib").symlink_to(stand_in.root() / "lib")
         self.log, self.cache = folder / "log", folder / "cache"
         self.environment = os.environ | {
             "LD_LIBRARY_PATH": str(stand_in.root() / "lib"),
-            "ROCM_PATH": str(stand_in.root()),
+            "ROCM_PATH": str(rocm),
             "STAND_IN_LOG": str(self.log),
             "UNGRAIN_CACHE": str(self.cache),
             "VK_DRIVER_FILES": str(folder / "none.json"),

@@ -5,6 +5,7 @@ import pytest
 
 from tests.video.clips import av, copy, decoded, make, packets_of, pixels_of, spoil
 from ungrain import UngrainError
+from ungrain.video import decoder
 
 INTRA = {"g": "1"}
 
@@ -54,7 +55,13 @@ def test_a_damaged_frame_is_named(tmp_path, codec, pix_fmt, options):
     assert [round(frame.time * 25) for frame in decoded(tmp_path / "out.mkv")][-12:] == list(range(8, 20))
 
 
-def test_a_hole_in_the_container_is_not_a_success(tmp_path):
+@pytest.mark.parametrize("threads", [1, 16])
+def test_a_hole_in_the_container_is_not_a_success(tmp_path, monkeypatch, threads):
+    def with_threads(context, prepare=decoder.prepare_decoder):
+        prepare(context)
+        context.thread_count = threads
+
+    monkeypatch.setattr(decoder, "prepare_decoder", with_threads)
     source = make(tmp_path / "in.mkv", 40, options=INTRA, container_options={"cluster_size_limit": "3000"})
     data = bytearray(source.read_bytes())
     at = data.index(packets_of(source, 0)[20][2]) - 20

@@ -42,6 +42,11 @@ def _windowed(taps: list[Value]) -> Value:
     return total
 
 
+def _gain(noisy_scale: Value, estimate_scale: Value) -> Value:
+    """A shader's division is inexact, but for powers of two: it can miss 1 where the scales are equal."""
+    return lanes.where(noisy_scale == estimate_scale, 1.0, noisy_scale / estimate_scale)
+
+
 def _in_flat_run(frames: Frames, index: Value) -> list[Value]:
     """For each row of a tile: which pixels lie in a line of 17 equal ones, as in a black bar and never in noise."""
     column = {down: frames.memory.row(index + frames.stride * down) for down in range(-BORDER, PATCH + BORDER)}
@@ -103,7 +108,7 @@ def resolve(
         moves = [lanes.where(flat, 0.0, move) for flat, move in zip(_in_flat_run(source, noisy_at), moves, strict=True)]
 
     target, before = Frames(estimates, estimate_cursor, estimate_element), source.patch(noisy_at)
-    gain, step = noisy_scale / estimate_scale, 1.0 / estimate_scale
+    gain, step = _gain(noisy_scale, estimate_scale), 1.0 / estimate_scale
     values = [lanes.fma(move, step, each.to_float() * gain) for each, move in zip(before, moves, strict=True)]
     target.store_patch(target.index(frame, x, y), [to_stored(value, estimate_element) for value in values])
     if last:
@@ -168,7 +173,7 @@ def finish(
             Frames(noisy, noisy_cursor, noisy_element),
             Frames(estimates, estimate_cursor, estimate_element),
         )
-        at, gain, mean = target.index(frame, x, y), noisy_scale / estimate_scale, means[frame] / estimate_scale
+        at, gain, mean = target.index(frame, x, y), _gain(noisy_scale, estimate_scale), means[frame] / estimate_scale
         rows = []
         for before, after in zip(source.patch(source.index(frame, x, y)), target.patch(at), strict=True):
             value = after.to_float()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import re
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -288,13 +289,21 @@ class ContainerSource(Source):
             context = stream.codec_context
             prepare_decoder(context)
             codec, begun = context.name, False
+            # The decoder holds a frame for each of its threads, so a container's fault waits for those before it.
+            latest: int | None = None
+            faults: deque[tuple[int, str]] = deque()
             for packet in self._packets(container, stream, keyframe):
                 if self._cancelled:
                     return
                 if isinstance(packet, str):
-                    yield packet
+                    if latest is None:
+                        yield packet
+                    else:
+                        faults.append((latest, packet))
                     continue
                 if packet is not None:
+                    if self._exact and packet.pts is not None:
+                        latest = packet.pts if latest is None else max(latest, packet.pts)
                     if packet.is_keyframe and floor is None:
                         floor = packet.pts
                     begun = begun or packet.is_keyframe
@@ -311,7 +320,11 @@ class ContainerSource(Source):
                     continue
                 if codec == "ffv1" and checksum_failures.count != failures:
                     yield "its checksum is wrong"
-                yield from frames
+                for frame in frames:
+                    while faults and (frame.pts is None or frame.pts > faults[0][0]):
+                        yield faults.popleft()[1]
+                    yield frame
+            yield from (cause for _, cause in faults)
         if early_fault:
             yield f"near the start, the container has an error ({early_fault})"
 

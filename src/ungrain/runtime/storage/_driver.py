@@ -114,19 +114,19 @@ class CuFileDriver:
 
     def set_poll_mode(self, poll: bool, threshold: int = 4 * _KIB) -> None:
         """Poll for the end of transfers of up to `threshold` bytes, and do not sleep."""
-        self._set("cuFileDriverSetPollMode", poll, _in_kib(threshold))
-        self._set_parameter("Bool", _USE_POLL_MODE, poll)
-        self._set_parameter("SizeT", _POLL_THRESHOLD, _in_kib(threshold))
+        if self._takes_parameters:
+            self._set("cuFileSetParameterSizeT", _POLL_THRESHOLD, _in_kib(threshold))
+            self._set("cuFileSetParameterBool", _USE_POLL_MODE, poll)
+        else:
+            self._set("cuFileDriverSetPollMode", poll, _in_kib(threshold))
 
     def set_max_cache_size(self, nbytes: int) -> None:
         """Limit the memory on each device that cuFile passes unregistered buffers through."""
-        self._set("cuFileDriverSetMaxCacheSize", _in_kib(nbytes))
-        self._set_parameter("SizeT", _CACHE_SIZE, _in_kib(nbytes))
+        self._set_size("cuFileDriverSetMaxCacheSize", _CACHE_SIZE, nbytes)
 
     def set_max_pinned_memory(self, nbytes: int) -> None:
         """Limit the memory on each device that can be registered."""
-        self._set("cuFileDriverSetMaxPinnedMemSize", _in_kib(nbytes))
-        self._set_parameter("SizeT", _PINNED_SIZE, _in_kib(nbytes))
+        self._set_size("cuFileDriverSetMaxPinnedMemSize", _PINNED_SIZE, nbytes)
 
     @contextlib.contextmanager
     def registered(self, buffer: object) -> Iterator[None]:
@@ -151,9 +151,15 @@ class CuFileDriver:
         with self._lock, as_cuda(self._backend or open_backend("cuda"))._current:  # it checks sizes against the GPU
             self._library.call(call, *values)
 
-    def _set_parameter(self, kind: str, number: int, value: int) -> None:
-        if self._library.has_parameters and not self.is_open:
-            self._set(f"cuFileSetParameter{kind}", number, value)
+    @property
+    def _takes_parameters(self) -> bool:
+        return self._library.has_parameters and not self.is_open
+
+    def _set_size(self, older_call: str, parameter: int, nbytes: int) -> None:
+        if self._takes_parameters:
+            self._set("cuFileSetParameterSizeT", parameter, _in_kib(nbytes))
+        else:
+            self._set(older_call, _in_kib(nbytes))
 
     def _locate(self, address: int, nbytes: int) -> tuple[int, int]:
         """A base and an offset: cuFile knows a registered buffer only by the address that it was registered with."""

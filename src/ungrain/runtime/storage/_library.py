@@ -100,7 +100,7 @@ STREAM_CALLS: dict[str, tuple[Any, ...]] = {
     "cuFileReadAsync": _ON_STREAM,
     "cuFileWriteAsync": _ON_STREAM,
 }
-# Libraries that have these read their settings afresh when the driver opens, and forget what the older setters said.
+# A library that has these may accept the older setters and ignore them.
 PARAMETER_CALLS: dict[str, tuple[Any, ...]] = {
     "cuFileSetParameterSizeT": (Status, c_int, c_size_t),
     "cuFileSetParameterBool": (Status, c_int, c_bool),
