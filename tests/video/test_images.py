@@ -141,3 +141,12 @@ def test_what_an_image_loses_is_named(tmp_path, name, saved, lost):
     image = pytest.importorskip("PIL.Image").new("RGB", (16, 16))
     image.save(tmp_path / name, append_images=[image] if "save_all" in saved else [], **saved)
     assert copy(tmp_path / name, tmp_path / f"out {name}").partition("does not keep ")[2] == lost
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.jpg"])
+def test_cmyk_becomes_rgb_with_a_warning_and_without_its_profile(tmp_path, name):
+    images = pytest.importorskip("PIL.Image")
+    images.new("CMYK", (16, 16)).save(tmp_path / name, icc_profile=PROFILE.replace(b"RGB ", b"CMYK"))
+    assert "does not keep the CMYK inks" in copy(tmp_path / name, tmp_path / "out.tif")
+    with images.open(tmp_path / "out.tif") as written:
+        assert "icc_profile" not in written.info

@@ -32,7 +32,9 @@ _DEFAULTS = {
     "mjpeg": {"qmin": "1", "qmax": "1", "b": "1G"},
     "ffv1": {"level": "3", "g": "1", "slicecrc": "1"},
 }
-_SMALLEST_SIDE = 16  # for x265, and for FFV1's slices
+_SMALLEST_SLICED_SIDE = 16  # for FFV1
+_X265_WIDTH, _X265_HEIGHT = 49, 16  # the least: given narrower frames, it starts and then corrupts the heap
+_LARGEST_X265_CRF = 51
 _WHOLE_CHROMA = re.compile("264|265|hevc|nvenc")  # encoders that refuse sizes which split a chroma sample
 _CODES_FIELDS = re.compile("264|mpeg[24]|prores|dnxhd")
 _FIELD_ORDERS = {"progressive": 1, "tff": 2, "bff": 3}
@@ -47,9 +49,13 @@ def default_codec(container: str, info: VideoInfo, encoding: Encoding) -> str:
         return "ffv1"
     if container == "webm":
         return "libsvtav1"
-    if layout.bits > 8 and min(layout.width, layout.height) >= _SMALLEST_SIDE:
+    if layout.bits > 8 and _suits_x265(layout):
         return "libx265"
     return "libx264rgb" if layout.color == "rgb" else "libx264"
+
+
+def _suits_x265(layout: Layout) -> bool:
+    return layout.width >= _X265_WIDTH and layout.height >= _X265_HEIGHT
 
 
 def find_encoder(name: str) -> Any:
@@ -69,6 +75,8 @@ class Encoder:
         codec = find_encoder(name)
         self.name: str = codec.name
         self.arguments = name, info, encoding  # which start another like it
+        if self.name == "libx265" and not _suits_x265(info.layout):
+            raise UngrainError(f"libx265 needs frames of at least {_X265_WIDTH}x{_X265_HEIGHT}: try --codec libx264")
         offers = {layout: found for layout, found in writable_packings(codec).items() if self._takes(layout, info)}
         if not offers:
             size = f"{info.layout.width}x{info.layout.height}"
@@ -159,6 +167,8 @@ class Encoder:
             key = next((key for key in ("crf", "cq") if key in known), None)
             if key is None:
                 raise OptionError(f"the encoder {self.name} has no --crf: set its quality with --codec-option")
+            if self.name == "libx265" and encoding.crf > _LARGEST_X265_CRF:
+                raise OptionError(f"crf must be from 0 to {_LARGEST_X265_CRF} for libx265, not {encoding.crf:g}")
             options[key] = f"{encoding.crf:g}"
         if self.name == "ffv1" and layout.bits == FLOAT_BITS:
             options |= {"level": "4", "strict": "experimental"}
@@ -191,7 +201,7 @@ class Encoder:
 def _can_be_sliced(layout: Layout) -> bool:
     """FFV1's slices lose the last column or row of chroma at some sizes that split a chroma sample."""
     sides = zip((layout.width, layout.height), layout.subsampling, strict=True)
-    return all(side >= _SMALLEST_SIDE and side % (1 << shift) == 0 for side, shift in sides)
+    return all(side >= _SMALLEST_SLICED_SIDE and side % (1 << shift) == 0 for side, shift in sides)
 
 
 def _own_parameters(name: str, info: VideoInfo) -> list[str]:

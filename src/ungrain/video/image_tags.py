@@ -30,7 +30,10 @@ _ORIENTATIONS = {
 _XMP, _IPTC, _RESOLUTION = "the XMP data", "the IPTC data", "the print resolution"
 _USUAL_DPI = 72  # which programs write when they know none
 _TIFF_BYTE_ORDERS = {b"II*\0": "<", b"MM\0*": ">"}
-_RESOLUTION_TAG, _UNIT_TAG = 282, 296
+_CMYK = "the CMYK inks (they become RGB)"
+_JPEG_FRAME_HEADERS = (0xC0, 0xC1, 0xC2)
+_COLOR_MODEL_TAG, _RESOLUTION_TAG, _UNIT_TAG = 262, 282, 296
+_SEPARATED, _NO_UNIT = 5, 1
 _UNKEPT_IN_TIFF = {
     269: "the document's name",
     270: "the description",
@@ -100,6 +103,8 @@ def _unkept_in_jpeg(image: bytes) -> Iterator[str]:
     for kind, body in _jpeg_segments(image):
         if kind == _APP1 and body.startswith(b"http://ns.adobe.com/"):
             yield _XMP
+        elif kind in _JPEG_FRAME_HEADERS and body[5:6] == b"\4":  # components
+            yield _CMYK
         elif kind == _APP13:
             yield _IPTC
         elif kind == _COMMENT and not body.startswith((b"Lavc", b"CS=ITU601")):  # FFmpeg's own notes
@@ -117,8 +122,10 @@ def _unkept_in_tiff(image: bytes) -> Iterator[str]:
     values = dict(struct.iter_unpack(f"{order}H6x4s", image[at + 2 : end]))
     if any(image[end : end + 4]):
         yield "the pages after the first"
+    if values.get(_COLOR_MODEL_TAG, b"")[:2] == struct.pack(f"{order}H", _SEPARATED):
+        yield _CMYK
     yield from (words for tag, words in _UNKEPT_IN_TIFF.items() if tag in values)
-    if _RESOLUTION_TAG in values and values.get(_UNIT_TAG, b"")[:2] != struct.pack(f"{order}H", 1):  # 1 is no unit
+    if _RESOLUTION_TAG in values and values.get(_UNIT_TAG, b"")[:2] != struct.pack(f"{order}H", _NO_UNIT):
         dots, length = struct.unpack_from(f"{order}2I", image, *struct.unpack(f"{order}I", values[_RESOLUTION_TAG]))
         if dots != _USUAL_DPI * length:
             yield _RESOLUTION
@@ -130,7 +137,7 @@ def with_tags(image: bytes, codec: str, info: VideoInfo) -> bytes:
     a, b, c, d = (round(value / 65536) for value in corner)
     orientation = _ORIENTATIONS.get((a, b, c, d))
     profile = info.icc_profile
-    if profile and (profile[16:20] == b"GRAY") != (info.layout.color == "gray"):
+    if profile and profile[16:20] != (b"GRAY" if info.layout.color == "gray" else b"RGB "):
         profile = None  # it describes other channels than those written
     if codec == "tiff":
         return _tagged_tiff(image, orientation, profile)

@@ -58,7 +58,8 @@ class Muxer:
         self._end: Fraction | None = None
         self._companions: Companions | None = None
         if not can_copy(template, kind):
-            raise OptionError(f"{kind} cannot hold {codec_of(template)} video: choose another codec, or .mkv")
+            advice = "choose another codec" + ", or .mkv" * can_copy(template, "matroska")
+            raise OptionError(f"{kind} cannot hold {codec_of(template)} video: {advice}")
         options = _COMMON_OPTIONS | (_MP4_OPTIONS if self._is_mp4 else _MATROSKA_OPTIONS)
         if self._is_mp4 and info.range:
             options["movflags"] += "+write_colr"  # or a range with no other colour tag is lost
