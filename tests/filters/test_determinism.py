@@ -57,7 +57,8 @@ def test_the_batch_size_changes_nothing(cpu, batch):
 
 
 @pytest.mark.parametrize("threads", [1, 5])
-def test_the_number_of_threads_changes_nothing(cpu, threads):
+def test_the_number_of_threads_changes_nothing(cpu, threads, monkeypatch):
+    monkeypatch.setattr("ungrain.runtime._cpu._WORTH_SHARING", 0)
     clip, backend = noisy(pan(12), 10), CpuBackend(threads=threads)
     assert np.array_equal(run(Engine(backend, Layout(128, 96), Options()), clip), denoise(clip))
 

@@ -7,6 +7,7 @@ from ungrain._errors import OptionError
 from ungrain.filters.engine import Engine
 from ungrain.filters.layout import Layout
 from ungrain.filters.options import Options
+from ungrain.filters.prefilters import parse_prefilter
 
 
 @pytest.mark.parametrize(
@@ -60,3 +61,13 @@ def test_references_must_match_the_frames(cpu, declared, references, message):
     engine = Engine(cpu, Layout(8, 8), Options(algorithm="nlmeans", strength=3), reference=declared)
     with pytest.raises(OptionError, match=message):
         list(engine.run(FRAMES, references=references))
+
+
+@pytest.mark.parametrize("wrong", [{"algorithm": None}, {"tune": None}, {"dither": "no"}], ids=str)
+def test_a_value_of_the_wrong_kind_is_refused(wrong):
+    with pytest.raises(OptionError, match=next(iter(wrong))):
+        Options(**wrong)
+
+
+def test_a_prefilter_may_have_capitals():
+    assert parse_prefilter("Bilateral:2, 10") == parse_prefilter("bilateral:2,10")

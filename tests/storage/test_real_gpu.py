@@ -27,9 +27,13 @@ try:
         driver.set_max_pinned_memory(1 << 30)
         driver.set_poll_mode(False)
         print(found := driver.properties())
-        assert (found.max_cache_size, found.poll_mode) == (256 << 20, False) and found.max_batch_size > 0
+        assert not found.poll_mode and found.max_batch_size > 0
         with driver.registered(backend.buffer(1 << 20)):
             pass
+        if found.max_cache_size != 256 << 20 and found.nvidia_fs_version == (0, 0):
+            print("without nvidia-fs, the library accepted a cache size and did not report it")
+            sys.exit({REFUSED})
+        assert found.max_cache_size == 256 << 20
     else:
         print(check_round_trip(pathlib.Path("data"), backend, part, "cufile"))
 except CuFileError as error:

@@ -34,7 +34,10 @@ class Options:
 
     def __post_init__(self) -> None:
         self._check_choice("algorithm", ALGORITHMS)
-        self._check_choice("preset", PRESETS)
+        if self.preset is not None:
+            self._check_choice("preset", PRESETS)
+        if self.dither not in (False, True):
+            raise OptionError(f"dither must be True or False, not {self.dither!r}")
         self._check_choice("tune", TUNE_MODES)
         for name in ("strength", "luma_strength", "chroma_strength"):
             self._check_number(name, Real, 0, 100)
@@ -71,7 +74,7 @@ class Options:
 
     def _check_choice(self, name: str, choices: tuple[str, ...]) -> None:
         value = getattr(self, name)
-        if value is not None and value not in choices:
+        if value not in choices:
             raise OptionError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
 
     def _check_number(self, name: str, kind: type, low: int, high: int) -> None:

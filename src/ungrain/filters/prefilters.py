@@ -27,7 +27,7 @@ def parse_prefilter(text: object) -> Prefilter:
         numbers = [float(each) for each in rest.split(",")] if colon else []
     except ValueError:
         name, numbers = "", []
-    match name, numbers:
+    match name.lower(), numbers:
         case "nlm", []:
             return Pilot()
         case "nlm", [scale]:

@@ -12,7 +12,6 @@ import struct
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,15 +20,17 @@ from numpy.typing import NDArray
 
 from ungrain.lanes import LANES, Trace
 from ungrain.lanes._ir import Kind
-from ungrain.lanes._llvm import LOCK_BYTES, LOCK_COUNT, print_llvm
+from ungrain.lanes._llvm import print_llvm
 from ungrain.runtime._backend import Argument, Backend, Buffer, Event, Finished, Program
 from ungrain.runtime._cache import compiled
 from ungrain.runtime._devices import Capabilities, DeviceInfo
 from ungrain.runtime._selectors import Accelerator, Device
+from ungrain.runtime._team import COPY_CHUNK, Team, team_source
 
 _ENTRY_POINT = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 _FIELDS = {None: "Q", Kind.INT: "i4x", Kind.FLOAT: "f4x"}
 _CHUNKS_A_THREAD = 8  # enough to even out cores of different speeds
+_WORTH_SHARING = 200e-6  # seconds of work
 _HUGE_PAGE = 2 << 20
 
 _llvm_lock = threading.Lock()  # LLVM's target machine is not safe to share
@@ -63,26 +64,25 @@ class _CpuProgram(Program):
     def __init__(self, backend: CpuBackend, trace: Trace, source: str, engine: Any, group_size: int) -> None:
         super().__init__(backend, trace, source)
         self._engine = engine  # owns the machine code
-        self._entry = _ENTRY_POINT(engine.get_function_address(f"{trace.name}_run"))
+        self._address = engine.get_function_address(f"{trace.name}_run")
+        self._entry = _ENTRY_POINT(self._address)
+        self._seconds_a_unit = math.inf  # in the last launch
         self._job = struct.Struct("=4i" + "".join(_FIELDS[parameter.kind] for parameter in trace.parameters))
         self._group_size = group_size
 
     def _launch(self, units: int, arguments: Sequence[Argument]) -> None:
-        threads = min(self.backend.threads, units)
+        threads = min(self.backend.threads, units) if units * self._seconds_a_unit > _WORTH_SHARING else 1
         chunk = min(self._group_size, -(-units // (threads * _CHUNKS_A_THREAD)))
         values = list[Any](arguments)
         for at in self._memory:
             values[at] = values[at]._allocation.address + values[at]._offset
         job = ctypes.create_string_buffer(self._job.pack(0, units, chunk, threads, *values))
-        helpers = [self.backend._pool.submit(self._work, job, arguments) for _ in range(threads - 1)]
-        self._work(job, arguments)
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
-
-    def _work(self, job: ctypes.Array[ctypes.c_char], arguments: Sequence[Argument]) -> None:
-        # Taking `arguments` keeps their memory alive here even if the caller is interrupted.
-        self._entry(job, self.backend._locks)
+        started = time.perf_counter()
+        if threads > 1:
+            self.backend._team.run(self._address, job)
+        else:
+            self._entry(job, self.backend._team.locks)
+        self._seconds_a_unit = (time.perf_counter() - started) * threads / units
 
 
 class CpuBackend(Backend):
@@ -99,8 +99,7 @@ class CpuBackend(Backend):
         self._model = llvm.get_host_cpu_name()
         self._features = llvm.get_host_cpu_features()
         self.fingerprint = f"{self._model} {self._features.flatten()} LLVM {llvm.llvm_version_info} small"
-        self._pool = ThreadPoolExecutor(max(self.threads - 1, 1), "ungrain-cpu")
-        self._locks = ctypes.create_string_buffer(LOCK_COUNT * LOCK_BYTES)
+        self._team = Team(self.threads, self._load(team_source(x86="sse2" in self._features)).get_function_address)
 
     def zero(self, buffer: Buffer) -> None:
         self._bytes(buffer)[:] = 0
@@ -126,11 +125,16 @@ class CpuBackend(Backend):
         return _Allocation(data, data.ctypes.data)
 
     def _upload(self, buffer: Buffer, data: NDArray[np.uint8]) -> Event:
-        self._bytes(buffer)[: data.size] = data
-        return Finished()
+        return self._move(self._bytes(buffer)[: data.size], data)
 
     def _download(self, buffer: Buffer, data: NDArray[np.uint8]) -> Event:
-        data[:] = self._bytes(buffer)[: data.size]
+        return self._move(data, self._bytes(buffer)[: data.size])
+
+    def _move(self, target: NDArray[np.uint8], source: NDArray[np.uint8]) -> Event:
+        if self.threads > 2 and target.size > 3 * COPY_CHUNK and not np.may_share_memory(target, source):
+            self._team.copy(target.ctypes.data, source.ctypes.data, target.size)
+        else:
+            target[:] = source
         return Finished()
 
     def _copy(self, target: Buffer, source: Buffer) -> None:
@@ -154,16 +158,20 @@ class CpuBackend(Backend):
         passes.getModulePassManager().run(module, passes)
         return module
 
-    def _compile(self, trace: Trace, group_size: int) -> Program:
+    def _load(self, source: str) -> Any:
+        """An engine that owns the machine code."""
         llvm = self._llvm
-        source = print_llvm(trace, frozenset(name for name, present in self._features.items() if present))
         with _llvm_lock:
             machine = self._target_machine()
             code = compiled(source, self.fingerprint, lambda: machine.emit_object(self._optimised(source, machine)))
             engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
-        return _CpuProgram(self, trace, source, engine, group_size)
+        return engine
+
+    def _compile(self, trace: Trace, group_size: int) -> Program:
+        source = print_llvm(trace, frozenset(name for name, present in self._features.items() if present))
+        return _CpuProgram(self, trace, source, self._load(source), group_size)
 
 
 def find_devices(accelerator: Accelerator) -> list[DeviceInfo]:
