@@ -1,6 +1,7 @@
 """Fixtures for all tests: `backend` is each backend present in turn, and `cpu` is the CPU's."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,9 @@ import pytest
 os.environ["UNGRAIN_CACHE"] = str(Path(__file__).parent.parent / ".pytest_cache" / "ungrain")
 for name in ("UNGRAIN_ACCELERATORS", "UNGRAIN_DEVICE", "UNGRAIN_DUMP"):
     os.environ.pop(name, None)
+
+# A shell starts background jobs with Ctrl-C ignored, and the tests of Ctrl-C would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def backends_present():
