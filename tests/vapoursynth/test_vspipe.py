@@ -24,6 +24,14 @@ from tests.library.clips import noisy_yuv
 from tests.vapoursynth.nodes import node_of
 from ungrain.vapoursynth import denoise
 """
+# conda's Python ships a shared library but names only its static one, and vspipe has to load the shared one.
+CONFIGURE = """
+import runpy, sysconfig
+build = sysconfig.get_config_vars()
+if build.get("LDLIBRARY", "").endswith(".a"):
+    build["LDLIBRARY"] = build["LDLIBRARY"].removesuffix(".a") + ".so"
+runpy.run_module("vapoursynth", run_name="__main__")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +40,7 @@ def environment(tmp_path_factory):
     home, programs = str(tmp_path_factory.mktemp("home")), str(Path(sys.executable).parent)
     path = programs + os.pathsep + os.environ["PATH"]
     environment = os.environ | {"HOME": home, "XDG_CONFIG_HOME": home, "PATH": path, "UNGRAIN_ACCELERATORS": "cpu"}
-    subprocess.run([sys.executable, "-m", "vapoursynth", "config"], env=environment, check=True, capture_output=True)
+    subprocess.run([sys.executable, "-c", CONFIGURE, "config"], env=environment, check=True, capture_output=True)
     return environment
 
 
