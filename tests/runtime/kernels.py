@@ -153,6 +153,14 @@ def add_transposed(source: Memory, target: Memory):
 
 
 @lanes.kernel
+def prefetching(source: Memory, target: Memory, ahead: Int):
+    source, start = source.view("int32"), lanes.unit() * 8
+    source.prefetch(start + ahead)
+    source.prefetch(lanes.lane() * 16 + ahead)
+    target.view("int32").store_row(start, source.row(start))
+
+
+@lanes.kernel
 def increment(numbers: Memory, first: Int, step: Int):
     numbers, start = numbers.view("int32"), first + lanes.unit() * 8
     numbers.store_row(start, numbers.row(start) + step)
@@ -166,7 +174,7 @@ def double(source: Memory, target: Memory):
 
 def every_trace():
     return [
-        *(each.trace() for each in (arithmetic, conversions, sums, control, increment, double)),
+        *(each.trace() for each in (arithmetic, conversions, sums, control, prefetching, increment, double)),
         *(across.trace(element=each) for each in ("int32", "float32")),
         *(access.trace(element=each) for each in ELEMENTS),
         *(compare_blocks.trace(shape=each) for each in BLOCK_SHAPES),

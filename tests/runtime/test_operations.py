@@ -131,6 +131,13 @@ def test_overlapping_adds_lose_nothing(any_backend):
     assert_array_equal([totals, strip], expected)
 
 
+@pytest.mark.parametrize("ahead", [8, 2**30, -(2**30)])
+def test_a_prefetch_changes_nothing_even_far_outside_its_buffer(any_backend, ahead):
+    source, target = np.arange(COUNT, dtype=np.int32), np.zeros(COUNT, np.int32)
+    run(any_backend, kernels.prefetching, source, target, ahead, units=UNITS)
+    assert_array_equal([source, target], [np.arange(COUNT)] * 2)
+
+
 @pytest.mark.parametrize("shape", kernels.BLOCK_SHAPES, ids=str)
 @pytest.mark.parametrize("pixels", ["random", "close", "extreme"])
 def test_sad_matches_numpy_at_every_alignment(any_backend, shape, pixels):

@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from ungrain import lanes
-from ungrain.filters.launcher import Grid, Launcher
+from ungrain.filters.launcher import Constants, Grid, Launcher
 from ungrain.filters.planes import Plane, Samples
 from ungrain.filters.rings import BORDER, PATCH, Frames, Ring, locate, tiles, to_stored
 from ungrain.lanes import LANES, Float, Int, Memory, Value
@@ -26,6 +26,7 @@ _HEAVIEST = 2**31 // (CHANGE_SCALE * 256)
 _SUMS = Samples("int32")
 _TOTAL_SCALE = 16  # a row of 2,048 tiles of 64 pixels, each changed by 250, comes to 2**29
 _TOTAL_WORDS = 16  # a cache line for each row, so that threads do not share one
+_AHEAD = 64  # samples: a cache line of bytes
 _RUN = (-8, -5, -3, -1, 1, 3, 5, 8)
 
 
@@ -84,6 +85,7 @@ def resolve(
     noisy_element: str,
     estimate_element: str,
     last: bool,
+    prefetching: bool = False,
 ) -> None:
     """Store a tile's estimate, and clear its changes.
 
@@ -95,6 +97,11 @@ def resolve(
     sums, source = Frames(changes, sum_cursor, "int32"), Frames(noisy, noisy_cursor, noisy_element)
     at, noisy_at = sums.index(frame, x, y), source.index(frame, x, y)
     corners = weights.view("int32")
+    if prefetching:
+        ahead, later = x + _AHEAD, Frames(estimates, estimate_cursor, estimate_element)
+        for ring in (sums, Frames(weights, sum_cursor, "int32"), later):
+            ring.prefetch_column(ring.index(frame, ahead, y))
+        source.prefetch_column(source.index(frame, ahead, y + BORDER * last))  # the rows that no tile has read yet
     spread = [
         _windowed([corners.row(at + sums.stride * down - left) for left in range(PATCH)])
         for down in range(1 - PATCH, PATCH)
@@ -198,7 +205,8 @@ class Aggregator:
         self._totals = backend.buffer(batch * tiles(plane.height) * _TOTAL_WORDS * 4)
         self._means = backend.buffer(max(batch, LANES) * 4)
         constants = {"noisy_element": noisy.samples.element, "estimate_element": plane.estimates.element, "last": last}
-        self._resolve = launcher.prepare(resolve, [{}], **constants)
+        variants: list[Constants] = [{"prefetching": True}, {}] if launcher.on_cpu else [{}]
+        self._resolve = launcher.prepare(resolve, variants, **constants)
         self._mean_change = launcher.prepare(mean_change)
         self._finish = launcher.prepare(finish, **constants)
 

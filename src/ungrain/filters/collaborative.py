@@ -22,7 +22,8 @@ from ungrain.runtime import Accelerator, Buffer
 def _variants(accelerator: Accelerator) -> list[Constants]:
     """The forms of `shrink` that are worth trying, the likeliest first."""
     if accelerator is Accelerator.CPU:
-        return [{"skipping": True, **more} for more in ({"frames_first": True}, {}, {"unrolled": True})]
+        forms = ({"frames_first": True, "prefetching": True}, {"prefetching": True}, {"frames_first": True})
+        return [{"skipping": True, **more} for more in (*forms, {"unrolled": True, "prefetching": True})]
     if accelerator in (Accelerator.CUDA, Accelerator.ROCM):
         return [{"unrolled": True}, {"unrolled": True, "skipping": True}, {"skipping": True}]
     return [{"unrolled": True}]  # shader compilers reorder arithmetic, so another form would round differently

@@ -85,6 +85,11 @@ class Frames:
     def patch(self, index: Value) -> list[Value]:
         return [self.memory.row(index + self.stride * row) for row in range(PATCH)]
 
+    def prefetch_column(self, index: Value) -> None:
+        """A CPU does not foresee eight rows that lie so far apart."""
+        for row in range(PATCH):
+            self.memory.prefetch(index + self.stride * row)
+
     def store_patch(self, index: Value, rows: list[Value]) -> None:
         for row, values in enumerate(rows):
             self.memory.store_row(index + self.stride * row, values)

@@ -178,12 +178,13 @@ def shrink(
     unrolled: bool = False,
     skipping: bool = False,
     frames_first: bool = False,
+    prefetching: bool = False,
 ) -> None:
     """Filter one group. `aggregate` says what the two sums hold.
 
     Luma's noise follows the group's own mean, and chroma's the luma beneath it, from a level of the pyramid.
     `unrolled` keeps the group in registers, at the price of longer code. `skipping` branches around the network
-    for a `quiet` band, where otherwise its answer is ignored.
+    for a `quiet` band, where otherwise its answer is ignored. `prefetching` fetches the sums while the networks run.
     """
     column, row, number = locate(top, columns, count, frames_first=frames_first)
     job = JobRow(jobs, number)
@@ -220,6 +221,15 @@ def shrink(
     shrinker = _Shrinker(
         gain, quiet, skipping, _band(moving, 0), facts | {"level": rough_log(lanes.clamp(level, *LEVELS))}
     )
+
+    def targets() -> tuple[Frames, Value]:
+        sums = Frames(changes, sum_cursor, "int32")
+        return sums, sums.index(job.frame + lanes.clamp(distance, -spread, spread), *position)
+
+    if prefetching:
+        sums, indices = targets()
+        weights.view("int32").prefetch(indices)
+        sums.prefetch_column(indices + (PATCH - 1))  # the left edge is cached, from the group before
     _shrink_bands(shrinker, group, guiding, unrolled)
 
     removed = Local(MEMBERS)
@@ -233,8 +243,7 @@ def shrink(
             group[place * 8 + across] = value * scale
     weight = gain.weight(lanes.sum_across(shrinker.kept.value), total(lanes.transpose(_band(removed, 0))) + 1.0)
 
-    sums = Frames(changes, sum_cursor, "int32")
-    indices = sums.index(job.frame + lanes.clamp(distance, -spread, spread), *position)
+    sums, indices = targets()
     weight = lanes.where(abs(distance) <= spread, weight, 0)
     weights.view("int32").add(indices, weight)
     for member in _steps(unrolled):

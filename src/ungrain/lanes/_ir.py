@@ -28,6 +28,7 @@ Operands of one operation may differ in spread: a printer widens the narrower on
 | store_row | memory, index, value | Element | for narrow elements, the row's address is a multiple of 8 bytes |
 | atomic_add | memory, index, value | | int32; once a unit unless the spread is LANE |
 | add_row | memory, index, value | | int32; atomic, unless the printer locks in the enclosing `owning` |
+| prefetch | memory, index | Element | a hint; the index may be out of bounds |
 | block | memory, index, stride | (width, height) | bytes held for `sad`; has no value of its own |
 | sad | block, memory, index, stride | | sum of absolute differences from the bytes at index |
 | local | | size | an array with the op's kind and spread, not initialised |

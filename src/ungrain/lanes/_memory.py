@@ -61,6 +61,11 @@ class Memory:
         self._require(Element.INT32, "add_row")
         self._write("add_row", shared_op(index, Kind.INT, "a row's index"), value)
 
+    def prefetch(self, index: Operand) -> None:
+        """Tell a CPU that an element, or one a lane, is needed soon. Any index is safe. GPUs ignore this."""
+        args = (self._op, as_op(index, Kind.INT))
+        recorder().emit("prefetch", args, None, max(args[1].spread, Spread.UNIT), self._element)
+
     def block(self, index: Operand, stride: Operand, width: int, height: int) -> Block:
         """Hold the bytes of a rectangle, 8 or 16 wide and 4, 8, 12 or 16 high. `stride` is a multiple of 4."""
         self._require(Element.UINT8, "block")

@@ -120,6 +120,9 @@ class Printer(ABC):
         row: int = op.detail
         return self._rows[op.args[0]][row]
 
+    def _op_prefetch(self, op: Op) -> None:  # noqa: B027
+        """A GPU hides its waits for memory behind other units."""
+
     def _op_constant(self, op: Op) -> str:
         return self.constant(op.kind, op.detail)
 
