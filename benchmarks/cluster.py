@@ -22,6 +22,10 @@ import numpy as np
 from distributed import Client
 
 ON_LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+AS_IN_THE_DOCS = {
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+}
 
 
 def make_clip(path, frames, width, height):
@@ -87,7 +91,7 @@ def main():
     cores = sorted(os.sched_getaffinity(0))[:2]
     if len(cores) < 2:
         sys.exit("this needs two cores")
-    os.environ["UNGRAIN_ACCELERATORS"] = "cpu"
+    os.environ |= AS_IN_THE_DOCS | {"UNGRAIN_ACCELERATORS": "cpu"}
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -121,9 +125,10 @@ def main():
     best = {label: min(results[label] for results in rounds) for label in ways}
     plain, resumable, one, two = (result[0] for result in best.values())
     print(f"{arguments.frames} frames of {arguments.size}, preset {arguments.preset}; all outputs are identical\n")
-    print("| Run | Seconds | Parts | Time against plain |\n|---|---|---|---|")
+    print("| Run | Seconds | Slowest round | Parts | Time against plain |\n|---|---|---|---|---|")
     for label, (seconds, parts, _) in best.items():
-        print(f"| {label} | {seconds:.1f} | {parts or ''} | {seconds / plain:.3f} |")
+        slowest = max(results[label][0] for results in rounds)
+        print(f"| {label} | {seconds:.1f} | {slowest:.1f} | {parts or ''} | {seconds / plain:.3f} |")
     print(f"\nTwo workers are {one / two:.2f} times as fast as one.")
     print(f"Splitting costs {resumable / plain - 1:.1%} with --resume, and {one / plain - 1:.1%} on a cluster.")
 

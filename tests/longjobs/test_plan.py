@@ -50,6 +50,15 @@ def test_faster_workers_take_more_and_all_end_together(frames, speeds, waste):
     assert shares == pytest.approx([speed / sum(speeds) for speed in speeds], abs=0.03)
 
 
+def test_a_lone_worker_stops_only_to_let_others_join():
+    def lengths(frames):
+        plan = Plan(Span(), [], frames, REACH, seekable=True)
+        return [plan.length(span) for span in simulate(plan, {"only": 20})[0]["only"]]
+
+    assert lengths(3000) == [480, 2520]
+    assert lengths(15_000) == [480, 6000, 6000, 2520]  # five minutes at most
+
+
 def test_an_input_that_cannot_be_sought_is_cut_once_for_each_worker():
     taken, _ = simulate(Plan(Span(), [], 90_000, REACH, seekable=False), dict.fromkeys("abc", 100))
     assert [len(ranges) for ranges in taken.values()] == [1, 1, 1]

@@ -78,4 +78,5 @@ class Plan:
         trial, long = _TRIAL * self._unit, _LONG * self._unit
         if speed is None:
             return fair if fair < trial * 3 // 2 else trial
-        return fair if fair <= long else max(long // 2, min(fair // 2, round(speed * _MOST_SECONDS)))
+        safe = fair // 2 if len(speeds) > 1 else fair  # the other half evens out speeds that were misjudged
+        return fair if fair <= long else max(long // 2, min(safe, round(speed * _MOST_SECONDS)))
