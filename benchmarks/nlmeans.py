@@ -11,8 +11,8 @@ from fractions import Fraction
 
 import numpy as np
 
+from ungrain._format import Layout
 from ungrain.filters.engine import Engine
-from ungrain.filters.layout import Layout
 from ungrain.filters.options import Options
 from ungrain.runtime import open_backend
 

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from fitting import clips, train
 from fitting.model import Shape
-from ungrain.filters import gain
-from ungrain.filters.recipes import RECIPES, Recipe
+from ungrain.filters.collaborative import gain
+from ungrain.filters.collaborative.presets import PRESET_TABLE, Preset
 
 _SHARED = ("band", "band_total", "moving_total", "level", "chroma", "members")
 _NOISY = ("own", "near", "wide", "moving", "still_near")
@@ -34,9 +34,9 @@ STARTS_FROM = {"third": "second-large"}
 FOLDER = Path(gain.__file__).with_name("gains")
 
 
-def recipe_ending_in(name: str) -> Recipe:
+def recipe_ending_in(name: str) -> Preset:
     """With at most four layers, one of each kind, so that a sample of a thousand groups spans a useful region."""
-    for recipe in RECIPES.values():
+    for recipe in PRESET_TABLE.values():
         for number, stage in enumerate(recipe.passes):
             if stage.gain == name:
                 return replace(recipe, passes=(*recipe.passes[:number], replace(stage, layers=min(stage.layers, 4))))

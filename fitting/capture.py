@@ -9,13 +9,14 @@ from unittest import mock
 import numpy as np
 
 from fitting.clips import SIDE, Clip
-from ungrain.filters import collaborative, pipeline
+from ungrain._format import Layout
+from ungrain.filters import graph as pipeline
+from ungrain.filters.analysis.tracks import FARTHEST, MEMBERS
+from ungrain.filters.collaborative import passes as collaborative
+from ungrain.filters.collaborative.presets import Preset
+from ungrain.filters.core.rings import BORDER, Ring
 from ungrain.filters.engine import Engine
-from ungrain.filters.layout import Layout
 from ungrain.filters.options import Options
-from ungrain.filters.recipes import Recipe
-from ungrain.filters.rings import BORDER, Ring
-from ungrain.filters.tracks import FARTHEST, MEMBERS
 from ungrain.runtime import open_backend
 
 
@@ -36,7 +37,7 @@ def _frame_of(ring: Ring, frame: int) -> np.ndarray:
 
 
 class Recorder:
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Preset) -> None:
         with mock.patch.object(pipeline, "recipe_for", return_value=recipe):
             self._engine = Engine(open_backend("cpu"), Layout(SIDE, SIDE, "yuv", 8, (1, 1)), Options(tune="off"))
         self._seen: dict[int, Seen] = {}

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fitting.samples import WINDOW_2D, Sample, inverse
-from ungrain.filters.gain import ENERGY_FLOOR, LEVELS, MEAN_ENERGY, PLAIN_INPUTS, WEIGHT_OCTAVES
+from ungrain.filters.collaborative.gain import ENERGY_FLOOR, LEVELS, MEAN_ENERGY, PLAIN_INPUTS, WEIGHT_OCTAVES
 
 _ONLY_MOVING = {"still", "still_near", "slower", "band"}
 _MIRRORED = torch.eye(8)[[1, 0, 1, 2, 3, 4, 5, 6]] + torch.eye(8)[[1, 2, 3, 4, 5, 6, 7, 6]]

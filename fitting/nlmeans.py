@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from fitting import clips
+from ungrain._format import Layout
 from ungrain.filters.engine import Engine
-from ungrain.filters.layout import Layout
 from ungrain.filters.nlmeans.blend import Weights
 from ungrain.filters.nlmeans.passes import NonLocalMeans
 from ungrain.filters.options import Options

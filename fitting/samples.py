@@ -9,8 +9,8 @@ import torch
 
 from fitting.capture import Seen
 from fitting.clips import Clip
-from ungrain.filters.aggregate import WINDOW
-from ungrain.filters.noise_model import CURVE_START, CURVE_STEP, SHARES_START
+from ungrain.filters.analysis.noise_model import CURVE_START, CURVE_STEP, SHARES_START
+from ungrain.filters.collaborative.aggregate import WINDOW
 
 _DCT = np.cos(np.outer(np.arange(8), np.arange(0.5, 8)) * np.pi / 8)
 DCT = torch.tensor(_DCT / np.linalg.norm(_DCT, axis=1, keepdims=True), dtype=torch.float32)

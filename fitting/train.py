@@ -13,13 +13,13 @@ from fitting import clips, samples
 from fitting.capture import Recorder
 from fitting.model import Pass, Shape
 from fitting.samples import Sample
-from ungrain.filters.recipes import Recipe
+from ungrain.filters.collaborative.presets import Preset
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _PLANES = (0, 0, 0, 0, 0, 0, 1, 2)  # the score weighs luma 6 to 1 to 1
 
 
-def _gather_some(recipe: Recipe, footage: list[clips.Clip], seeds: range, groups: int) -> list[list[np.ndarray]]:
+def _gather_some(recipe: Preset, footage: list[clips.Clip], seeds: range, groups: int) -> list[list[np.ndarray]]:
     torch.set_num_threads(1)
     record, found = Recorder(recipe), []
     for seed in seeds:
@@ -33,7 +33,7 @@ def _stay_on_one_core(cores: multiprocessing.Queue) -> None:
     os.sched_setaffinity(0, {cores.get()})
 
 
-def gather(recipe: Recipe, footage: list[clips.Clip], seeds: range, groups: int) -> list[Sample]:
+def gather(recipe: Preset, footage: list[clips.Clip], seeds: range, groups: int) -> list[Sample]:
     """Samples for the recipe's last pass, eight from each seed."""
     context, workers = multiprocessing.get_context("spawn"), len(os.sched_getaffinity(0))
     cores = context.Queue()

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 # One cache for all tests and runs, and never the user's. Child processes inherit it.
-os.environ["UNGRAIN_CACHE"] = str(Path(__file__).parent.parent / ".pytest_cache" / "ungrain")
+_CACHE = Path(__file__).parent.parent / ".pytest_cache" / "ungrain"
+os.environ["UNGRAIN_CACHE"] = os.environ.get("UNGRAIN_TEST_CACHE") or str(_CACHE)
 for name in ("UNGRAIN_ACCELERATORS", "UNGRAIN_DEVICE", "UNGRAIN_DUMP"):
     os.environ.pop(name, None)
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.speed.trial import FULL_HD, Setting
-from ungrain.filters.layout import Layout, Planes
+from ungrain._format import Layout, Planes
 
 PERIOD = 32  # over twice the widest temporal radius, so no filter sees the same noise twice
 SIGMA = 6

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from benchmarks.speed.trial import Trial
 from ungrain.runtime import list_devices
-from ungrain.runtime._cpu import _processor_name, usable_cores
+from ungrain.runtime._backends.cpu import _processor_name, usable_cores
 
 
 class Machine:

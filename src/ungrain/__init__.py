@@ -9,11 +9,11 @@ __version__ = "0.1.0"
 __all__ = ["Denoiser", "OptionError", "UngrainError", "UngrainWarning", "denoise", "denoise_file"]
 
 if TYPE_CHECKING:
-    from ungrain._denoiser import Denoiser, denoise
+    from ungrain._library.denoiser import Denoiser, denoise
     from ungrain.jobs.file import denoise_file
 else:
     # Loaded on first use, so that the command starts without NumPy.
-    _HOMES = {"Denoiser": "._denoiser", "denoise": "._denoiser", "denoise_file": ".jobs.file"}
+    _HOMES = {"Denoiser": "._library.denoiser", "denoise": "._library.denoiser", "denoise_file": ".jobs.file"}
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:

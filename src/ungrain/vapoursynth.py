@@ -10,12 +10,12 @@ except ModuleNotFoundError as error:
     error.add_note("pip install 'ungrain[vapoursynth]', on Python 3.12 or later")
     raise
 
-from ungrain._engines import Keywords, options_from
 from ungrain._errors import OptionError
-from ungrain._vs_filter import Filter, layout_of
+from ungrain._library.keywords import Keywords, options_from
+from ungrain._library.vs_node import Filter, layout_of
 from ungrain.filters.options import Options
 from ungrain.runtime import Accelerator, Backend, open_backend
-from ungrain.video.settings import Reading
+from ungrain.video.options import InputOptions
 
 __all__ = ["denoise"]
 
@@ -40,7 +40,7 @@ def denoise(
         options: The command's flags, such as `strength`, `preset`, `depth`, `accelerators` and `device`.
     """
     filtering = options_from(options)
-    Reading(fields=fields)
+    InputOptions(fields=fields)
     for name, each in ("clip", clip), ("mask", mask), ("reference", reference):
         if each is not None or name == "clip":
             _check_clip(name, each, clip)

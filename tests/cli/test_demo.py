@@ -11,7 +11,7 @@ pytest.importorskip("av")
 
 def test_the_demo_cleans_its_clip_and_can_be_run_again(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("ungrain.jobs.demo.FRAMES", 8)
+    monkeypatch.setattr("ungrain.jobs.tools.demo.FRAMES", 8)
     for _ in range(2):
         assert main(["demo", "-A", "cpu"]) == 0
         before, after = map(float, re.findall(r"([\d.]+) dB", capsys.readouterr().out))

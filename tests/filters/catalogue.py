@@ -1,7 +1,7 @@
 """Every kernel that the filters use, for tests that compile them for targets which cannot run here."""
 
+from ungrain._format import Layout
 from ungrain.filters.engine import Engine
-from ungrain.filters.layout import Layout
 from ungrain.filters.options import Options
 from ungrain.runtime import open_backend
 

@@ -3,10 +3,10 @@ import pytest
 
 from tests.filters.clips import denoise, gray_engine, noisy, pan, run
 from ungrain import Denoiser, UngrainError
+from ungrain._format import Layout
 from ungrain.filters.engine import Engine
-from ungrain.filters.layout import Layout
 from ungrain.filters.options import Options
-from ungrain.runtime._cpu import CpuBackend
+from ungrain.runtime._backends.cpu import CpuBackend
 
 SIZE = {"rows": 40, "columns": 56}
 LAYOUT = Layout(56, 40)
@@ -58,7 +58,7 @@ def test_the_batch_size_changes_nothing(cpu, batch):
 
 @pytest.mark.parametrize("threads", [1, 5])
 def test_the_number_of_threads_changes_nothing(cpu, threads, monkeypatch):
-    monkeypatch.setattr("ungrain.runtime._cpu._WORTH_SHARING", 0)
+    monkeypatch.setattr("ungrain.runtime._backends.cpu._WORTH_SHARING", 0)
     clip, backend = noisy(pan(12), 10), CpuBackend(threads=threads)
     assert np.array_equal(run(Engine(backend, Layout(128, 96), Options()), clip), denoise(clip))
 

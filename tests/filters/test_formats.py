@@ -3,7 +3,7 @@ import pytest
 
 from tests.filters.clips import denoise, engine_for, noisy, pan, planes_for, psnr
 from ungrain import OptionError
-from ungrain.filters.layout import Layout
+from ungrain._format import Layout
 from ungrain.filters.options import PRESETS
 
 LAYOUTS = [

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from tests.filters.clips import noisy, pan, run
+from ungrain._format import Layout
 from ungrain.cli import main
-from ungrain.filters import launcher
+from ungrain.filters.core import launcher
 from ungrain.filters.engine import Engine
-from ungrain.filters.layout import Layout
 from ungrain.filters.options import Options
 from ungrain.runtime.tune import clear_results, stored_results
 

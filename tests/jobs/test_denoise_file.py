@@ -13,10 +13,10 @@ from ungrain import OptionError, UngrainError, UngrainWarning
 from ungrain.filters.options import Options
 from ungrain.jobs import checks
 from ungrain.jobs.file import Job, Listener, run_job
-from ungrain.jobs.output import Draft
+from ungrain.jobs.output import AtomicOutput
 from ungrain.jobs.span import Span
 from ungrain.runtime.storage import DeviceFile
-from ungrain.video.y4m import Y4mSource
+from ungrain.video.formats.y4m import Y4mSource
 
 CLIP = y4m(40, 64, 48)
 
@@ -131,7 +131,7 @@ def test_an_output_that_appears_during_the_run_is_not_replaced(source, target, c
 
 
 def test_two_runs_cannot_write_one_output(source, target):
-    with Draft(target, overwrite=False), pytest.raises(UngrainError, match="another run is writing"):
+    with AtomicOutput(target, overwrite=False), pytest.raises(UngrainError, match="another run is writing"):
         denoise(source, target)
 
 

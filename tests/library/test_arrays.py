@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import ungrain
 from tests.library.clips import QUICK, clean, noisy, noisy_rgb
 from ungrain import OptionError, UngrainWarning
-from ungrain._forms import axes_of
+from ungrain._library.array_formats import axes_of
 
 denoise = partial(ungrain.denoise, **QUICK)
 

@@ -11,9 +11,10 @@ from numpy.testing import assert_array_equal
 import ungrain
 from tests.library.clips import clean, noisy, noisy_rgb
 from tests.runtime import stand_in
-from ungrain import OptionError, _arrays
+from ungrain import OptionError
+from ungrain._library import arrays
 from ungrain.filters.engine import Engine
-from ungrain.runtime import _cuda
+from ungrain.runtime._backends import cuda as _cuda
 
 FAST = {"preset": "veryfast"}
 
@@ -26,7 +27,7 @@ def on_host(array, **keywords):
 def without_host_frames():
     with pytest.MonkeyPatch.context() as patch:
         patch.delattr(Engine, "run")
-        patch.delattr(_arrays, "_to_numpy")
+        patch.delattr(arrays, "_to_numpy")
         yield
 
 
@@ -104,7 +105,7 @@ def test_a_cupy_array_stays_on_its_device_and_its_stream(cupy):
 
 def test_tensors_are_arranged_as_packed_frames():
     torch = pytest.importorskip("torch")
-    framework, array = _arrays._Torch(), noisy_rgb(3)
+    framework, array = arrays._Torch(), noisy_rgb(3)
     for view in (np.s_[1:], np.s_[:1, :1, :1, 1:2]):
         for dtype in ("uint8", "uint16", "float32"):
             arranged = framework.arranged(torch.from_numpy(array)[view], [0, 3, 1, 2], dtype)

@@ -16,7 +16,7 @@ from numpy.testing import assert_array_equal
 import ungrain
 from tests.library.clips import QUICK, as_y4m, clean, noisy, noisy_rgb, noisy_yuv, packed, y4m_pixels
 from ungrain import Denoiser, OptionError, UngrainError
-from ungrain._engines import Keywords
+from ungrain._library.keywords import Keywords
 from ungrain.filters.options import Options
 
 LENGTH = 260  # far more than the cache holds

@@ -6,13 +6,13 @@ import pytest
 
 from tests.runtime import stand_in
 from ungrain.runtime import list_devices, open_backend
-from ungrain.runtime._trial import open_and_test
+from ungrain.runtime._probing.self_test import open_and_test
 
 SMALL_LIMITS = {"maxStorageBufferBindingSize": 1 << 16, "maxComputeWorkgroupsPerDimension": 70}
 
 
 def _with_small_limits(info):
-    from ungrain.runtime._wgpu import WgpuBackend
+    from ungrain.runtime._backends.wgpu import WgpuBackend
 
     other_sad = stand_in.with_capabilities(info, packed_dot_product=not info.hints.packed_dot_product)
     return WgpuBackend(other_sad, SMALL_LIMITS)

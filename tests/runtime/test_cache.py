@@ -2,8 +2,8 @@ import pytest
 
 from tests.runtime import kernels
 from ungrain import UngrainWarning
+from ungrain.runtime._backends.cpu import CpuBackend
 from ungrain.runtime._cache import cache_folder, compiled
-from ungrain.runtime._cpu import CpuBackend
 
 
 def test_code_is_built_once_for_each_source_and_device_and_again_if_damaged(monkeypatch, tmp_path):

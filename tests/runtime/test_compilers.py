@@ -15,11 +15,11 @@ import pytest
 from tests.runtime import kernels
 from ungrain import UngrainError
 from ungrain.lanes._cuda import ENTRY_PREFIX, print_cuda
+from ungrain.runtime._backends.cuda import Nvrtc
+from ungrain.runtime._backends.driver import CALLS
+from ungrain.runtime._backends.rocm import Hiprtc
 from ungrain.runtime._cache import compiled
-from ungrain.runtime._cuda import Nvrtc
-from ungrain.runtime._devices import Absent
-from ungrain.runtime._driver import CALLS
-from ungrain.runtime._rocm import Hiprtc
+from ungrain.runtime._devices import Unavailable
 from ungrain.runtime._selectors import is_installed
 
 
@@ -33,7 +33,7 @@ def every_trace():
 def found(compiler, *arguments):
     try:
         return compiler(*arguments)
-    except Absent as error:
+    except Unavailable as error:
         if os.environ.get("REQUIRE_GPU_COMPILERS"):
             raise
         pytest.skip(str(error))
@@ -93,10 +93,10 @@ def test_a_card_unknown_to_nvrtc_gets_ptx_with_the_fast_instructions_and_nothing
 def test_a_compiler_that_does_not_suit_the_card_or_driver_is_refused_with_the_cure(
     architecture, driver, cure, monkeypatch
 ):
-    monkeypatch.setattr("ungrain.runtime._cuda._prefer_nvrtc_12", lambda: None)
+    monkeypatch.setattr("ungrain.runtime._backends.cuda._prefer_nvrtc_12", lambda: None)
     if "NVRTC 13" not in found(Nvrtc, 90).description:
         pytest.skip("these are the limits of NVRTC 13")
-    with pytest.raises(Absent, match=cure):
+    with pytest.raises(Unavailable, match=cure):
         Nvrtc(architecture, driver)
 
 
@@ -105,7 +105,7 @@ def test_old_cards_and_drivers_get_nvrtc_12_though_13_is_installed(architecture,
     if not is_installed("nvidia.cuda_nvrtc"):
         pytest.skip("needs nvidia-cuda-nvrtc-cu12")
     code = f"""import sys
-from ungrain.runtime._cuda import Nvrtc
+from ungrain.runtime._backends.cuda import Nvrtc
 compiler = Nvrtc({architecture}, {driver})
 print(compiler.description, compiler.build(sys.stdin.read())[1:4].decode())"""
     source = print_cuda(kernels.compare_blocks.trace(shape=(8, 8)), 16)
@@ -115,7 +115,7 @@ print(compiler.description, compiler.build(sys.stdin.read())[1:4].decode())"""
 
 def test_a_missing_nvrtc_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
-    with pytest.raises(Absent, match=r"pip install 'ungrain\[cuda\]'"):
+    with pytest.raises(Unavailable, match=r"pip install 'ungrain\[cuda\]'"):
         Nvrtc(90)
 
 

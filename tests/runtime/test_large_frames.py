@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from ungrain._format import Layout
 from ungrain.filters.engine import Engine
-from ungrain.filters.layout import Layout
 from ungrain.filters.options import Options
 from ungrain.runtime import list_devices
 
@@ -14,7 +14,7 @@ def limited():
     found = [each for each in list_devices().devices if each.accelerator in ("vulkan", "metal", "dx12")]
     if not found:
         pytest.skip("needs a device that wgpu can open")
-    from ungrain.runtime._wgpu import WgpuBackend
+    from ungrain.runtime._backends.wgpu import WgpuBackend
 
     return lambda **limits: WgpuBackend(found[0], limits)
 

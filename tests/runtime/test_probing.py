@@ -11,9 +11,10 @@ import pytest
 
 from tests.runtime import stand_in
 from ungrain import OptionError
-from ungrain.runtime import Accelerator, Device, _probe, _verdicts, list_devices
-from ungrain.runtime._devices import Absent
-from ungrain.runtime._driver import DriverError
+from ungrain.runtime import Accelerator, Device, list_devices
+from ungrain.runtime._backends.driver import DriverError
+from ungrain.runtime._devices import Unavailable
+from ungrain.runtime._probing import probe, probe_cache
 
 OPEN = """
 import json, sys
@@ -168,54 +169,55 @@ def test_the_devices_table_has_a_row_a_device_and_then_the_reasons(monkeypatch, 
 
 
 def test_a_missing_library_says_what_to_install(monkeypatch):
-    from ungrain.runtime import _cuda, _rocm
+    from ungrain.runtime._backends import cuda
+    from ungrain.runtime._backends import rocm as _rocm
 
-    for module, cure in (_cuda, "install its driver"), (_rocm, "install ROCm"):
+    for module, cure in (cuda, "install its driver"), (_rocm, "install ROCm"):
         monkeypatch.setattr(module, "load_first", lambda names: None)
         monkeypatch.setattr(module, "load_driver", module.load_driver.__wrapped__)
-        verdict = _probe.try_here(Accelerator(module.__name__[-4:]), Device())
+        verdict = probe.try_here(Accelerator(module.__name__[-4:]), Device())
         assert cure in verdict.reason
-    monkeypatch.setitem(sys.modules, "ungrain.runtime._wgpu", None)
-    assert "reinstall ungrain" in _probe.try_here(Accelerator.VULKAN, Device()).reason
+    monkeypatch.setitem(sys.modules, "ungrain.runtime._backends.wgpu", None)
+    assert "reinstall ungrain" in probe.try_here(Accelerator.VULKAN, Device()).reason
 
 
 def test_any_exception_from_a_driver_becomes_a_reason(monkeypatch):
-    monkeypatch.setattr(_probe, "find_devices", lambda accelerator: {}["two\nlines"])
-    verdict = _probe.try_here(Accelerator.VULKAN, Device())
+    monkeypatch.setattr(probe, "find_devices", lambda accelerator: {}["two\nlines"])
+    verdict = probe.try_here(Accelerator.VULKAN, Device())
     assert "KeyError" in verdict.reason
 
 
 @pytest.mark.parametrize(
     ("error", "kept"),
     [
-        (Absent("gone"), [True, True]),
+        (Unavailable("gone"), [True, True]),
         (DriverError("broken", 999), [True, False]),
         (DriverError("full", 2), [False] * 2),
     ],
 )
 def test_an_absence_is_remembered_long_a_fault_briefly_and_a_full_device_not_at_all(monkeypatch, tmp_path, error, kept):
     monkeypatch.setenv("UNGRAIN_CACHE", str(tmp_path))
-    monkeypatch.setattr(_verdicts, "_in_memory", {})
-    monkeypatch.setattr(_verdicts, "probe", _probe.try_here)
-    monkeypatch.setattr(_probe, "find_devices", mock.Mock(side_effect=error))
-    _verdicts.verdict_on(Accelerator.DX12, Device())
+    monkeypatch.setattr(probe_cache, "_in_memory", {})
+    monkeypatch.setattr(probe_cache, "probe", probe.try_here)
+    monkeypatch.setattr(probe, "find_devices", mock.Mock(side_effect=error))
+    probe_cache.verdict_on(Accelerator.DX12, Device())
     (path,) = tmp_path.rglob("*.json")
     for age, expected in zip((10, 3600), kept, strict=True):
-        _verdicts._in_memory.clear()
+        probe_cache._in_memory.clear()
         os.utime(path, (0, path.stat().st_mtime - age))
-        assert _verdicts.verdict_on(Accelerator.DX12, Device()).remembered is expected
+        assert probe_cache.verdict_on(Accelerator.DX12, Device()).remembered is expected
 
 
 def test_a_program_that_embeds_python_is_not_mistaken_for_the_interpreter(monkeypatch):
     monkeypatch.setattr(sys, "executable", "/bin/sh")
-    assert Path(_probe._interpreter()).name.startswith("python")
+    assert Path(probe._interpreter()).name.startswith("python")
 
 
 @pytest.mark.parametrize("text", ["soon", "0", "-1", "nan", "inf"])
 def test_a_wrong_timeout_is_refused(monkeypatch, text):
     monkeypatch.setenv("UNGRAIN_PROBE_TIMEOUT", text)
     with pytest.raises(OptionError, match="UNGRAIN_PROBE_TIMEOUT"):
-        _probe.probe(Accelerator.ROCM, Device())
+        probe.probe(Accelerator.ROCM, Device())
 
 
 def test_hardware_that_is_present_is_not_passed_over():

@@ -18,7 +18,7 @@ from ungrain.runtime import (
     query_capabilities,
     sniff_best_accelerator,
 )
-from ungrain.runtime._devices import Absent, choose, numbered
+from ungrain.runtime._devices import Unavailable, choose, numbered
 from ungrain.runtime._selectors import named_accelerators, named_device
 
 
@@ -89,9 +89,9 @@ def test_default_prefers_a_discrete_card_and_never_takes_a_software_driver():
     devices = [info("vulkan", each, "soft" if each.kind == "cpu" else "card") for each in selectors]
     assert [choose(devices[:count], Device()) for count in (5, 3, 2)] == [devices[3], devices[2], devices[1]]
     assert choose(devices, Device("cpu")) is devices[0]
-    with pytest.raises(Absent, match=r"only a software driver \(soft\)"):
+    with pytest.raises(Unavailable, match=r"only a software driver \(soft\)"):
         choose(devices[:1], Device())
-    with pytest.raises(Absent, match=r"no device discrete:2.*discrete:1 \(card\)"):
+    with pytest.raises(Unavailable, match=r"no device discrete:2.*discrete:1 \(card\)"):
         choose(devices, Device("discrete", 2))
 
 

@@ -10,7 +10,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tests.runtime import kernels, stand_in
-from ungrain.runtime import Device, DeviceMemoryError, _cuda, list_devices, open_backend
+from ungrain.runtime import Device, DeviceMemoryError, list_devices, open_backend
+from ungrain.runtime._backends import cuda as _cuda
 
 NUMBERS = np.arange(16, dtype=np.int32)
 

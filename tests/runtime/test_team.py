@@ -6,8 +6,8 @@ import pytest
 
 from ungrain import lanes
 from ungrain.lanes import Memory
-from ungrain.runtime._cpu import CpuBackend
-from ungrain.runtime._team import COPY_CHUNK
+from ungrain.runtime._backends.cpu import CpuBackend
+from ungrain.runtime._backends.thread_pool import COPY_CHUNK
 
 
 @lanes.kernel
@@ -21,7 +21,7 @@ def crowded():
 
 
 def test_every_unit_runs_once_whether_helpers_are_awake_or_asleep(crowded, monkeypatch):
-    monkeypatch.setattr("ungrain.runtime._cpu._WORTH_SHARING", 0)
+    monkeypatch.setattr("ungrain.runtime._backends.cpu._WORTH_SHARING", 0)
     program = crowded.compile(count)
 
     def caller(seed):

@@ -29,7 +29,7 @@ def gpu(info):
 
 
 def opened(info, limits=None, **capabilities):
-    from ungrain.runtime._wgpu import WgpuBackend
+    from ungrain.runtime._backends.wgpu import WgpuBackend
 
     return WgpuBackend(stand_in.with_capabilities(info, **capabilities), limits)
 
@@ -78,11 +78,13 @@ def test_a_buffer_beyond_the_devices_limit_is_refused_with_both_sizes(info):
 
 
 def test_running_out_of_memory_says_what_is_needed(gpu, monkeypatch):
-    from ungrain.runtime import _webgpu
+    from ungrain.runtime._backends import wgpu_native
 
     def refuse(*arguments):
-        _webgpu._note_error(None, _webgpu.lib.WGPUErrorType_OutOfMemory, _webgpu.ffi.new("WGPUStringView *"))
-        return _webgpu.checked(None)
+        wgpu_native._note_error(
+            None, wgpu_native.lib.WGPUErrorType_OutOfMemory, wgpu_native.ffi.new("WGPUStringView *")
+        )
+        return wgpu_native.checked(None)
 
     monkeypatch.setattr(gpu._gpu, "buffer", refuse)
     with pytest.raises(DeviceMemoryError, match=r"out of memory: 5\.0 MiB more are needed"):
@@ -95,7 +97,7 @@ def test_a_shader_that_does_not_compile_is_an_error_and_not_a_crash(gpu):
 
 
 def test_a_steady_stream_of_frames_makes_no_new_objects_and_few_submissions(gpu, info):
-    from ungrain.runtime._webgpu import adapters, ffi, lib
+    from ungrain.runtime._backends.wgpu_native import adapters, ffi, lib
 
     def alive():
         gc.collect()
@@ -123,7 +125,7 @@ def test_a_steady_stream_of_frames_makes_no_new_objects_and_few_submissions(gpu,
 def test_a_process_opens_in_silence_and_ends_cleanly_with_work_still_queued(info):
     code = f"""
 from ungrain.runtime import open_backend
-from ungrain.runtime._trial import _test_kernel
+from ungrain.runtime._probing.self_test import _test_kernel
 backend = open_backend("{info.accelerator}", "{info.selector}")
 buffers = [backend.buffer(1 << 20) for _ in range(3)]
 for _ in range(100):
@@ -135,15 +137,18 @@ for _ in range(100):
 
 @pytest.mark.timeout(60)
 def test_ctrl_c_during_a_wait_is_raised_and_loses_nothing(gpu):
-    from ungrain.runtime import _webgpu
+    from ungrain.runtime._backends import wgpu_native
 
     target, result = gpu.buffer(32), np.zeros(8, np.int32)
     gpu.compile(kernels.increment)(1, target, 0, 7)
     event = gpu.download(target, result)
     # Python runs a signal's handler at its next bytecode. There is none between these two calls into C.
-    calls = [_thread.interrupt_main, partial(_webgpu.lib.wgpuDevicePoll, gpu._gpu.device, True, _webgpu.ffi.NULL)]
+    calls = [
+        _thread.interrupt_main,
+        partial(wgpu_native.lib.wgpuDevicePoll, gpu._gpu.device, True, wgpu_native.ffi.NULL),
+    ]
     with pytest.raises(KeyboardInterrupt):
-        _webgpu.checked(list(map(operator.call, calls)))
+        wgpu_native.checked(list(map(operator.call, calls)))
     event.wait()
     assert result.tolist() == [7] * 8
 

@@ -5,7 +5,7 @@ import pytest
 
 from tests.video.clips import av, copy, decoded, make, packets_of, pixels_of, spoil
 from ungrain import UngrainError
-from ungrain.video import decoder
+from ungrain.video.containers import decoder
 
 INTRA = {"g": "1"}
 

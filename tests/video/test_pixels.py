@@ -6,13 +6,13 @@ import pytest
 
 from tests.video.clips import av, copy, decoded, make, picture, pixels_of, samples
 from ungrain import UngrainError
-from ungrain.filters.layout import Layout
+from ungrain._format import Layout
+from ungrain.video.containers.muxer import ContainerSink
 from ungrain.video.convert import Conversion, nearest_layout
 from ungrain.video.info import Frame, VideoInfo
-from ungrain.video.muxer import ContainerSink
 from ungrain.video.opening import open_source
+from ungrain.video.options import EncoderOptions
 from ungrain.video.pixels import Unpacker, packing
-from ungrain.video.settings import Encoding
 
 PLANAR = {"gray": "gray", "rgb": "gbrp", (0, 0): "yuv444p", (1, 0): "yuv422p", (1, 1): "yuv420p"}
 
@@ -79,7 +79,7 @@ LAYOUTS = [
 
 
 def write(path, info, frames, warn=pytest.fail, **encoding):
-    sink = ContainerSink(path, path.name, "matroska", None, info, Encoding(**encoding), warn)
+    sink = ContainerSink(path, path.name, "matroska", None, info, EncoderOptions(**encoding), warn)
     for number, planes in enumerate(frames):
         sink.write(Frame(planes, number, 1))
     sink.finish()

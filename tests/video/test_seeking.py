@@ -1,7 +1,7 @@
 import pytest
 
 from tests.video.clips import make, pixels_of, times_of
-from ungrain.video.decoder import ContainerSource
+from ungrain.video.containers.decoder import ContainerSource
 from ungrain.video.opening import open_source
 
 COUNT = 60

@@ -9,9 +9,9 @@ import pytest
 
 from tests.video.y4m_files import bodies, y4m
 from ungrain import UngrainError
+from ungrain.video.formats.y4m import Y4mSink
 from ungrain.video.opening import open_source
-from ungrain.video.settings import Reading
-from ungrain.video.y4m import Y4mSink
+from ungrain.video.options import InputOptions
 
 
 def feed(path, data):
@@ -34,7 +34,7 @@ def opened(request, tmp_path):
         if request.param == "file":
             feeder.join()
         try:
-            with open_source(path, Reading(**reading)) as source:
+            with open_source(path, InputOptions(**reading)) as source:
                 yield source
         finally:
             feeder.join()

@@ -10,7 +10,7 @@ import typer
 from ungrain.cli import FAILURE
 from ungrain.cli.flags import COMMON, Cluster, DeviceChoice, Frames, Quiet, Report, Resume, flag
 from ungrain.filters.options import Options
-from ungrain.video.settings import OUTPUT_SUFFIXES, Encoding, Reading, path_of
+from ungrain.video.options import OUTPUT_SUFFIXES, EncoderOptions, InputOptions, path_of
 
 _FORMATS = tuple(suffix.removeprefix(".") for suffix in OUTPUT_SUFFIXES)
 
@@ -26,8 +26,8 @@ def command(
     overwrite: Annotated[bool, flag(COMMON, None, "Do again the files that are done.", "--overwrite")] = False,
     options: Options,
     frames: Frames = None,
-    encoding: Encoding,
-    reading: Reading,
+    encoding: EncoderOptions,
+    reading: InputOptions,
     choice: DeviceChoice,
     resume: Resume = False,
     cluster: Cluster = None,
@@ -42,22 +42,22 @@ def command(
       ungrain batch *.mov --to clean/ --format mkv -d all --report batch.json
     """
     from ungrain.jobs.span import Span
-    from ungrain.jobs.split.venue import hire
+    from ungrain.jobs.workers.select import open_pool
 
     span, folder = None if frames is None else Span.parse(frames), path_of("the folder", to)
     with contextlib.ExitStack() as stack:
-        crew = stack.enter_context(hire(choice.accelerators, choice.devices, cluster))
+        crew = stack.enter_context(open_pool(choice.accelerators, choice.devices, cluster))
 
         from ungrain.cli.batch_progress import BatchDisplay
         from ungrain.jobs.batch import Batch, jobs_for
         from ungrain.jobs.file import Job
         from ungrain.jobs.report import ReportFile, describe_batch
-        from ungrain.video.handles import explained
+        from ungrain.video.handles import wrap_os_errors
 
         sys.setswitchinterval(0.0005)  # as for one file
         template = Job(Path(), Path(), options, reading, encoding, span, overwrite)
         jobs = jobs_for([path_of("an input", name) for name in inputs], folder, extension, template)
-        with explained("write", to):
+        with wrap_os_errors("write", to):
             folder.mkdir(parents=True, exist_ok=True)
         file = None if report is None else stack.enter_context(ReportFile(report, jobs, overwrite=overwrite))
         display = BatchDisplay(len(jobs), quiet=quiet, for_report=file is not None)

@@ -25,7 +25,7 @@ def command(*, choice: DeviceChoice, overwrite: Overwrite = False, quiet: Quiet 
 
     The clip, the result, a video of both side by side and a preview page are left in the current folder.
     """
-    from ungrain.jobs.device import start_backend
+    from ungrain.jobs.workers.startup import start_backend
 
     backend = start_backend(choice.accelerators, choice.device)
 
@@ -34,21 +34,21 @@ def command(*, choice: DeviceChoice, overwrite: Overwrite = False, quiet: Quiet 
     import numpy as np
 
     from ungrain.cli.progress import Display
-    from ungrain.jobs import demo
     from ungrain.jobs.file import Job, Listener, run_job
-    from ungrain.jobs.moments import Moment
-    from ungrain.jobs.output import Draft, check_targets
-    from ungrain.jobs.preview.making import Preview, write_preview
-    from ungrain.video.muxer import ContainerSink
+    from ungrain.jobs.output import AtomicOutput, check_targets
+    from ungrain.jobs.tools import demo
+    from ungrain.jobs.tools.positions import Position
+    from ungrain.jobs.tools.preview.making import Preview, write_preview
+    from ungrain.video.containers.muxer import ContainerSink
+    from ungrain.video.formats.y4m import Y4mSink
     from ungrain.video.opening import open_source
-    from ungrain.video.settings import Encoding
-    from ungrain.video.y4m import Y4mSink
+    from ungrain.video.options import EncoderOptions
 
     overwrite = overwrite or _is_earlier_demo()
     check_targets([NOISY, DENOISED, COMPARISON, PAGE], [], overwrite=overwrite)
     clean = list(demo.clean_frames())
     noisy = list(demo.add_grain(clean))
-    with Draft(NOISY, overwrite=overwrite) as draft, Display(choice, quiet=quiet) as display:
+    with AtomicOutput(NOISY, overwrite=overwrite) as draft, Display(choice, quiet=quiet) as display:
         info = replace(demo.INFO, y4m_tags=(_OWN_TAG,))
         with contextlib.closing(Y4mSink(draft.path, str(NOISY), info, display.warn)) as sink:
             for frame in noisy:
@@ -61,15 +61,15 @@ def command(*, choice: DeviceChoice, overwrite: Overwrite = False, quiet: Quiet 
     with open_source(DENOISED) as source:
         denoised = list(source.frames())
     wide = replace(info, layout=replace(info.layout, width=2 * info.layout.width))
-    with Draft(COMPARISON, overwrite=overwrite) as draft:
-        pair = ContainerSink(draft.path, str(COMPARISON), "mp4", None, wide, Encoding(), display.warn)
+    with AtomicOutput(COMPARISON, overwrite=overwrite) as draft:
+        pair = ContainerSink(draft.path, str(COMPARISON), "mp4", None, wide, EncoderOptions(), display.warn)
         with contextlib.closing(pair):
             for left, right in zip(noisy, denoised, strict=True):
                 pair.write(left._replace(planes=tuple(map(np.hstack, zip(left.planes, right.planes, strict=True)))))
             pair.finish()
         draft.commit()
 
-    middle = Moment.parse(str(len(noisy) // 2))
+    middle = Position.parse(str(len(noisy) // 2))
     write_preview(Preview(NOISY, PAGE, at=[middle], overwrite=overwrite), backend.result, Listener())
 
     for label, path, frames in (("before", NOISY, noisy), ("after", DENOISED, denoised)):

@@ -22,7 +22,7 @@ from ungrain.cli.flags import (
     Storage,
 )
 from ungrain.filters.options import Options
-from ungrain.video.settings import Encoding, Reading, path_of
+from ungrain.video.options import EncoderOptions, InputOptions, path_of
 
 
 def _show_version(wanted: bool) -> None:
@@ -56,11 +56,11 @@ def command(
     *,
     options: Options,
     frames: Frames = None,
-    encoding: Encoding,
+    encoding: EncoderOptions,
     grain_table: GrainTable = None,
     grain_table_single: GrainTableSingle = False,
     overwrite: Overwrite = False,
-    reading: Reading,
+    reading: InputOptions,
     choice: DeviceChoice,
     storage: Storage = "auto",
     resume: Resume = False,
@@ -84,10 +84,10 @@ def command(
       ungrain noisy.mkv - | x265 --y4m - -o clean.hevc
     """
     from ungrain.jobs.span import Span
-    from ungrain.jobs.split.venue import carry_out, hire
+    from ungrain.jobs.workers.select import dispatch_job, open_pool
 
     span = None if frames is None else Span.parse(frames)
-    crew = hire(choice.accelerators, choice.devices, cluster)
+    crew = open_pool(choice.accelerators, choice.devices, cluster)
 
     from ungrain.cli.progress import Display
     from ungrain.jobs.file import Job
@@ -107,5 +107,5 @@ def command(
         grain_table_single=grain_table_single,
     )
     with crew, Display(choice, quiet=quiet) as display:
-        result = reported(report, job, lambda: carry_out(job, crew, display, resume=resume))
+        result = reported(report, job, lambda: dispatch_job(job, crew, display, resume=resume))
     display.close_with(result)

@@ -12,7 +12,7 @@ import typer
 
 from ungrain._errors import OptionError
 from ungrain.filters.options import ALGORITHMS, PRESETS, TUNE_MODES, Options
-from ungrain.video.settings import FIELD_CHOICES, RAW_EXAMPLE, STORAGE_CHOICES, Encoding, Reading
+from ungrain.video.options import FIELD_CHOICES, RAW_EXAMPLE, STORAGE_CHOICES, EncoderOptions, InputOptions
 
 PANELS = COMMON, FILTER, INPUT, OUTPUT, DEVICE, OTHER = "Most used", "Filter", "Input", "Output", "Device", "Other"
 
@@ -146,8 +146,8 @@ def _reading(
     raw: Annotated[
         str | None, flag(INPUT, "WxH:FORMAT:RATE", f"The input is raw planar frames, such as {RAW_EXAMPLE}.")
     ] = None,
-) -> Reading:
-    return Reading(fields=fields, keep_going=keep_going, raw=raw)
+) -> InputOptions:
+    return InputOptions(fields=fields, keep_going=keep_going, raw=raw)
 
 
 def _encoding(
@@ -157,17 +157,19 @@ def _encoding(
     codec_option: Annotated[
         list[str] | None, flag(OUTPUT, "KEY=VALUE", "An option for the encoder, such as preset=slow. May be repeated.")
     ] = None,
-) -> Encoding:
+) -> EncoderOptions:
     pairs = [option.partition("=") for option in codec_option or ()]
     for key, equals, value in pairs:
         if not (key and equals):
             raise OptionError(f"--codec-option takes KEY=VALUE, not {key + equals + value!r}")
-    return Encoding(lossless=lossless, codec=codec, crf=crf, codec_options={key: value for key, _, value in pairs})
+    return EncoderOptions(
+        lossless=lossless, codec=codec, crf=crf, codec_options={key: value for key, _, value in pairs}
+    )
 
 
 GROUPS: dict[type, Callable[..., Any]] = {
     Options: _options,
-    Reading: _reading,
-    Encoding: _encoding,
+    InputOptions: _reading,
+    EncoderOptions: _encoding,
     DeviceChoice: _device,
 }

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ungrain.cli.flags import COMMON, DeviceChoice, Frames, Overwrite, Quiet, flag
-from ungrain.video.settings import Reading, path_of
+from ungrain.video.options import InputOptions, path_of
 
 if TYPE_CHECKING:
-    from ungrain.jobs.measure import Measurement
+    from ungrain.jobs.tools.measure import Measurement
 
 
 def command(
@@ -21,7 +21,7 @@ def command(
     ] = None,
     frames: Frames = None,
     overwrite: Overwrite = False,
-    reading: Reading,
+    reading: InputOptions,
     choice: DeviceChoice,
     quiet: Quiet = False,
 ) -> None:
@@ -32,20 +32,20 @@ def command(
       ungrain measure noisy.mkv
       ungrain measure noisy.mkv --json --plot noise.png
     """
-    from ungrain.jobs.device import start_backend
     from ungrain.jobs.span import Span
+    from ungrain.jobs.workers.startup import start_backend
 
     span = Span() if frames is None else Span.parse(frames)
     backend = start_backend(choice.accelerators, choice.device)
 
     from ungrain.cli.progress import Display
-    from ungrain.jobs.measure import measure
-    from ungrain.video.handles import explained
+    from ungrain.jobs.tools.measure import measure
+    from ungrain.video.handles import wrap_os_errors
 
     path, picture = path_of("the input", source), None if plot is None else path_of("the plot", plot)
     with Display(choice, quiet=quiet) as display:
         found = measure(path, backend.result, display, reading=reading, span=span, plot=picture, overwrite=overwrite)
-    with explained("write", "standard output"):
+    with wrap_os_errors("write", "standard output"):
         print(_json(found) if as_json else _table(found), flush=True)
 
 
@@ -58,8 +58,8 @@ def _json(found: "Measurement") -> str:
 
 
 def _table(found: "Measurement") -> str:
-    from ungrain.filters.profile import plane_names
-    from ungrain.jobs.moments import clock_time
+    from ungrain.filters.analysis.profile import plane_names
+    from ungrain.jobs.tools.positions import clock_time
 
     rows = [("scene", "frames", "time", *plane_names(found.info.layout))]
     for number, scene in enumerate(found.scenes, 1):

@@ -6,7 +6,7 @@ import typer
 
 from ungrain.cli.flags import COMMON, DeviceChoice, Overwrite, Quiet, flag
 from ungrain.filters.options import Options
-from ungrain.video.settings import Reading, path_of
+from ungrain.video.options import InputOptions, path_of
 
 
 def command(
@@ -19,7 +19,7 @@ def command(
     ] = None,
     options: Options,
     overwrite: Overwrite = False,
-    reading: Reading,
+    reading: InputOptions,
     choice: DeviceChoice,
     quiet: Quiet = False,
 ) -> None:
@@ -30,14 +30,14 @@ def command(
       ungrain preview noisy.mkv look.html
       ungrain preview noisy.mkv look.png --at 1200,1:23.5 --strength 0.7
     """
-    from ungrain.jobs.device import start_backend
-    from ungrain.jobs.moments import Moment
+    from ungrain.jobs.tools.positions import Position
+    from ungrain.jobs.workers.startup import start_backend
 
-    moments = [Moment.parse(place) for places in at or () for place in places.strip().removesuffix(",").split(",")]
+    moments = [Position.parse(place) for places in at or () for place in places.strip().removesuffix(",").split(",")]
     backend = start_backend(choice.accelerators, choice.device)
 
     from ungrain.cli.progress import Display
-    from ungrain.jobs.preview.making import Preview, write_preview
+    from ungrain.jobs.tools.preview.making import Preview, write_preview
 
     flags = ["--accelerators", ",".join(choice.accelerators)] if choice.accelerators else []
     flags += ["--device", choice.device] if choice.device else []

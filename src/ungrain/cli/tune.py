@@ -29,8 +29,8 @@ def command(
         print("\n\n".join(map(str, stored_results())) or "Nothing is tuned yet: run ungrain tune.")
         return
 
-    from ungrain.filters.layout import Layout
-    from ungrain.jobs.tuning import tune_now
+    from ungrain._format import Layout
+    from ungrain.jobs.tools.tuning import tune_now
     from ungrain.runtime import open_backend
     from ungrain.runtime._cache import cache_folder
 

@@ -10,17 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ungrain._errors import OptionError, UngrainError
-from ungrain.filters.clock import Step
-from ungrain.filters.feeder import Feeder, Frame, Unchanging
-from ungrain.filters.frame_pool import FramePool
-from ungrain.filters.launcher import Launcher
-from ungrain.filters.layout import Layout, Planes
+from ungrain._format import Layout, Planes
+from ungrain.filters.analysis.scene_stats import Scene, SceneLog
+from ungrain.filters.core.launcher import Launcher
+from ungrain.filters.core.schedule import Step
+from ungrain.filters.graph import Pipeline, algorithm_for
 from ungrain.filters.options import Options
-from ungrain.filters.pipeline import Pipeline, algorithm_for
-from ungrain.filters.report import Scene, SceneLog
+from ungrain.filters.transfer.frame_pool import FramePool
+from ungrain.filters.transfer.upload import Feeder, Frame, StableFrames
 from ungrain.runtime import Accelerator, Backend, Buffer, DeviceMemoryError, Event
 
-__all__ = ["Engine", "Frame", "Scene", "Unchanging", "batch_size", "reach"]
+__all__ = ["Engine", "Frame", "Scene", "StableFrames", "batch_size", "reach"]
 
 _STAGES = 2  # batches in flight each way: one being copied, one being worked on
 _BATCH_BYTES = 26_000_000  # eight frames of 1080p
@@ -169,7 +169,7 @@ class Engine:
         try:
             for turn, front in enumerate(itertools.count(first, self._batch)):
                 for frame in itertools.islice(remaining, self._batch if end == front else 0):
-                    self._feeders[0].send(frame, end - first, at_once=not isinstance(frames, Unchanging))
+                    self._feeders[0].send(frame, end - first, at_once=not isinstance(frames, StableFrames))
                     for feeder in self._feeders[1:]:
                         if (guide := next(guides, None)) is None:
                             raise OptionError(f"the reference clip ends before frame {end}")

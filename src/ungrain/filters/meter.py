@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ungrain._errors import UngrainError
-from ungrain.filters.analysis import ANALYSIS_REACH, Analysis
-from ungrain.filters.clock import Step, overlap
-from ungrain.filters.launcher import Launcher
-from ungrain.filters.layout import Layout, Planes
+from ungrain._format import Layout, Planes
+from ungrain.filters.analysis.analysis import ANALYSIS_REACH, Analysis
+from ungrain.filters.analysis.scene_stats import Scene, SceneLog
+from ungrain.filters.collaborative.presets import preset_for
+from ungrain.filters.core.launcher import Launcher
+from ungrain.filters.core.planes import planes_of
+from ungrain.filters.core.schedule import Step, overlap
 from ungrain.filters.options import Options
-from ungrain.filters.planes import planes_of
-from ungrain.filters.recipes import recipe_for
-from ungrain.filters.report import Scene, SceneLog
 from ungrain.runtime import Backend, Buffer, DeviceMemoryError, Event
 
 _BATCH_BYTES = 16 << 20
@@ -40,7 +40,7 @@ class Meter:
                 batch=self._batch,
                 history=0,
                 matched_history=0,
-                motion_rounds=recipe_for(Options()).motion_rounds,
+                motion_rounds=preset_for(Options()).motion_rounds,
                 sigma=None,
             )
             size = self._batch * layout.nbytes

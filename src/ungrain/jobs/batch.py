@@ -13,17 +13,17 @@ from typing import Any, TypeAlias
 
 from ungrain._errors import OptionError, UngrainError
 from ungrain.jobs.file import Job, Listener, Result
-from ungrain.jobs.output import Draft
-from ungrain.jobs.split.crew import Crew, Solo, Tell, Unfit, Work, share_out
-from ungrain.jobs.split.ranges import Progress
-from ungrain.jobs.split.store import Sighting, unseen
-from ungrain.jobs.split.venue import carry_out
-from ungrain.jobs.workshop import Workshop
+from ungrain.jobs.output import AtomicOutput
+from ungrain.jobs.segments.store import FileFingerprint, unseen
+from ungrain.jobs.segments.task import Progress
+from ungrain.jobs.workers.context import WorkerContext
+from ungrain.jobs.workers.pool import Emit, InProcessPool, TaskSource, WorkerPool, WorkerUnusable, dispatch
+from ungrain.jobs.workers.select import dispatch_job
 from ungrain.runtime import Backend, NoDeviceError
-from ungrain.video.handles import explained
+from ungrain.video.handles import wrap_os_errors
 from ungrain.video.numbering import Numbering
 from ungrain.video.opening import is_stream, output_suffix
-from ungrain.video.settings import IMAGE_CODECS, OUTPUT_SUFFIXES
+from ungrain.video.options import IMAGE_CODECS, OUTPUT_SUFFIXES
 
 Outcome: TypeAlias = Result | UngrainError | None  # None for a file that was done before
 
@@ -65,7 +65,7 @@ def jobs_for(inputs: Sequence[Path], folder: Path, extension: str | None, templa
 
 def _videos_in(top: Path, outputs: Path, template: Job) -> Iterator[Path]:
     def fail(error: OSError) -> None:
-        with explained("read", error.filename):
+        with wrap_os_errors("read", error.filename):
             raise error
 
     suffixes = {".yuv"} if template.reading.raw else _VIDEO_SUFFIXES - {".yuv"}
@@ -114,7 +114,7 @@ class BatchListener(Listener):
 class _Relay(Listener):
     """Turns what one job says into news."""
 
-    def __init__(self, tell: Tell) -> None:
+    def __init__(self, tell: Emit) -> None:
         self._tell = tell
         self._total: int | None = None
         self._progress = Progress(lambda _, done: tell("share", min(1, done / self._total) if self._total else 0))
@@ -136,21 +136,23 @@ class _Relay(Listener):
 class _FileTask:
     job: Job
     resume: bool
-    sighting: Sighting | None  # a sequence's name is not a file's
+    sighting: FileFingerprint | None  # a sequence's name is not a file's
     token: Path  # a file that the batch made in its folder
 
-    def __call__(self, workshop: Workshop, tell: Tell) -> Result:
+    def __call__(self, workshop: WorkerContext, tell: Emit) -> Result:
         if self.sighting:
             self.sighting.confirm()
         if not self.token.exists():
             raise unseen(self.token.parent)
-        return carry_out(self.job, Solo(workshop), _Relay(tell), resume=self.resume)
+        return dispatch_job(self.job, InProcessPool(workshop), _Relay(tell), resume=self.resume)
 
 
-class Batch(Work[_FileTask]):
+class Batch(TaskSource[_FileTask]):
     """Workers take whole files. Where there are fewer files than workers, each file is split among them instead."""
 
-    def __init__(self, jobs: Sequence[Job], folder: Path, crew: Crew, listener: BatchListener, *, resume: bool) -> None:
+    def __init__(
+        self, jobs: Sequence[Job], folder: Path, crew: WorkerPool, listener: BatchListener, *, resume: bool
+    ) -> None:
         self._jobs, self._folder, self._crew, self._listener, self._resume = jobs, folder, crew, listener, resume
         self._waiting: deque[Job] = deque()
         self._under_way: dict[_FileTask, Job] = {}
@@ -166,12 +168,12 @@ class Batch(Work[_FileTask]):
                 self._waiting.append(job)
         if not self._waiting:
             return
-        if isinstance(self._crew, Solo):
+        if isinstance(self._crew, InProcessPool):
             self._crew.workshop.backend()  # a wrong device is no fault of each file's
-        with Draft(self._folder / uuid.uuid4().hex, overwrite=False, name=str(self._folder)) as token:
+        with AtomicOutput(self._folder / uuid.uuid4().hex, overwrite=False, name=str(self._folder)) as token:
             self._token = token.path
             if not self._crew.is_solo and len(self._waiting) >= len(self._crew.workers()):
-                share_out(self, self._crew, self._listener)
+                dispatch(self, self._crew, self._listener)
             while self._waiting:
                 job = self._waiting.popleft()
                 self._listener.finished(job, self._one_by_one(job))
@@ -184,9 +186,9 @@ class Batch(Work[_FileTask]):
             job = self._waiting.popleft()
             try:
                 _make_room(job)
-                with explained("read", str(job.source)):
+                with wrap_os_errors("read", str(job.source)):
                     is_sequence = not os.path.lexists(job.source) and Numbering.of(job.source)
-                    sighting = None if is_sequence else Sighting.of(job.source)
+                    sighting = None if is_sequence else FileFingerprint.of(job.source)
             except UngrainError as error:
                 self._listener.finished(job, error)
                 continue
@@ -215,8 +217,8 @@ class Batch(Work[_FileTask]):
         relay = _Relay(lambda kind, value: self._pass_on(job, kind, value))
         try:
             _make_room(job)
-            return carry_out(job, self._crew, relay, resume=self._resume)
-        except (Unfit, NoDeviceError):
+            return dispatch_job(job, self._crew, relay, resume=self._resume)
+        except (WorkerUnusable, NoDeviceError):
             raise
         except UngrainError as error:
             return UngrainError(str(error))  # without the frames of its traceback, which hold the job's memory
@@ -234,5 +236,5 @@ class Batch(Work[_FileTask]):
 
 
 def _make_room(job: Job) -> None:
-    with explained("write", str(job.target)):
+    with wrap_os_errors("write", str(job.target)):
         job.target.parent.mkdir(parents=True, exist_ok=True)

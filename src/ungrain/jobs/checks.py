@@ -8,8 +8,8 @@ import shutil
 from pathlib import Path
 
 from ungrain._errors import UngrainError
-from ungrain.filters.layout import Layout
-from ungrain.jobs.pipeline import queue_length
+from ungrain._format import Layout
+from ungrain.jobs.transcode import queue_length
 
 # FFV1 makes about 40% of the raw size from camera footage (110 GB an hour at 1080p), and less once it is denoised.
 _FFV1_SHARE = 0.4

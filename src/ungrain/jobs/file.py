@@ -15,27 +15,27 @@ from typing import TYPE_CHECKING, Any
 from ungrain._errors import OptionError, UngrainError, UngrainWarning
 from ungrain.filters.options import Options
 from ungrain.jobs.checks import check_memory, check_space, expected_size, size_in_words
-from ungrain.jobs.output import Draft, check_targets
-from ungrain.jobs.pipeline import Pipeline, Tally
+from ungrain.jobs.output import AtomicOutput, check_targets
 from ungrain.jobs.span import Span
-from ungrain.jobs.split.venue import carry_out, hire
-from ungrain.jobs.workshop import Maker, Workshop
+from ungrain.jobs.transcode import Timings, Transcode
+from ungrain.jobs.workers.context import Provenance, WorkerContext
+from ungrain.jobs.workers.select import dispatch_job, open_pool
+from ungrain.video.formats.raw import describe_raw
 from ungrain.video.handles import STANDARD_STREAM
-from ungrain.video.info import Cut, Sink, Source, VideoInfo
+from ungrain.video.info import Sink, Source, Trim, VideoInfo
 from ungrain.video.numbering import Numbering
 from ungrain.video.opening import is_stream, open_sink, open_source, output_suffix, warn_of_bare_video
-from ungrain.video.raw import describe_raw
-from ungrain.video.settings import IMAGE_CODECS, STORAGE_CHOICES, Encoding, Reading, check_switches, path_of
+from ungrain.video.options import IMAGE_CODECS, STORAGE_CHOICES, EncoderOptions, InputOptions, check_switches, path_of
 
 if TYPE_CHECKING:
     from ungrain.filters.engine import Scene
     from ungrain.filters.grain.evidence import Floats
-    from ungrain.jobs.split.parts import Part
+    from ungrain.jobs.segments.parts import Part
     from ungrain.runtime import Backend
 
 _LIMITING_SHARE = 0.3  # of the time: a stage that keeps the filter waiting for longer is named
 _NOTICEABLE_SECONDS = 0.25
-_MOST_LOSSES_SHOWN = 5
+_MAX_LOSSES_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,8 @@ class Job:
     source: Path
     target: Path
     options: Options = field(default_factory=Options)
-    reading: Reading = field(default_factory=Reading)
-    encoding: Encoding = field(default_factory=Encoding)
+    reading: InputOptions = field(default_factory=InputOptions)
+    encoding: EncoderOptions = field(default_factory=EncoderOptions)
     span: Span | None = None
     overwrite: bool = False
     storage: str = "auto"
@@ -61,13 +61,13 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Carried:
+class RunOutput:
     """How the frames got from the source to the sink."""
 
-    tally: Tally
+    tally: Timings
     scenes: Sequence[Scene]
     evidence: Sequence[Floats]  # for a grain table
-    makers: Sequence[Maker]
+    makers: Sequence[Provenance]
     parts: Sequence[Part] = ()
     reused: int = 0
     joining_seconds: float = 0.0
@@ -87,7 +87,7 @@ class Result:
     warnings: tuple[str, ...]
     damaged: bool  # whether keep_going passed over anything
     reused: int  # of the frames, those that an earlier run had saved for `resume`
-    _carried: Carried = field(repr=False, compare=False)
+    _carried: RunOutput = field(repr=False, compare=False)
 
 
 class Listener:
@@ -106,9 +106,9 @@ class Listener:
         """Called from the writing thread."""
 
 
-def run_job(job: Job, backend: Callable[[], Backend] | Workshop, listener: Listener) -> Result:
+def run_job(job: Job, backend: Callable[[], Backend] | WorkerContext, listener: Listener) -> Result:
     """Check all that can be checked, then denoise. `backend` is asked for as late as possible."""
-    return _PlainRun(job, listener, backend if isinstance(backend, Workshop) else Workshop(backend)).execute()
+    return _PlainRun(job, listener, backend if isinstance(backend, WorkerContext) else WorkerContext(backend)).execute()
 
 
 class Run(ABC):
@@ -118,7 +118,7 @@ class Run(ABC):
         self._job, self._listener, self._stack = job, listener, contextlib.ExitStack()
         self._span = job.span or Span()
         self._warnings: list[str] = []
-        self._draft: Draft | None = None
+        self._draft: AtomicOutput | None = None
 
     def execute(self) -> Result:
         try:
@@ -129,7 +129,7 @@ class Run(ABC):
             raise UngrainError(f"not enough memory for {self._job.source}: {advice}") from None
 
     @abstractmethod
-    def _carry(self, source: Source, sink: Sink, info: VideoInfo, total: int | None) -> Carried:
+    def _carry(self, source: Source, sink: Sink, info: VideoInfo, total: int | None) -> RunOutput:
         """Fill, finish and close the sink, whose frames `info` describes."""
 
     def _execute(self) -> Result:
@@ -185,9 +185,9 @@ class Run(ABC):
         self._listener.warn(message)
 
     def _warn_of_losses(self, source: Source) -> None:
-        for loss in source.losses[:_MOST_LOSSES_SHOWN]:
+        for loss in source.losses[:_MAX_LOSSES_SHOWN]:
             self._warn(loss)
-        if rest := source.losses[_MOST_LOSSES_SHOWN:]:
+        if rest := source.losses[_MAX_LOSSES_SHOWN:]:
             self._warn(f"and {len(rest)} more faults, the last being: {rest[-1]}")
 
     def _nothing_to_write(self, source: Source) -> UngrainError:
@@ -215,10 +215,10 @@ class Run(ABC):
                 check_space(path.parent, name, size)
                 if not is_packed:
                     self._listener.note(f"{name} will take about {size_in_words(size)}")
-        return open_sink(path, name, suffix, source, info, job.encoding, self._warn, job.span and Cut(total))
+        return open_sink(path, name, suffix, source, info, job.encoding, self._warn, job.span and Trim(total))
 
     def _open_images(self, source: Source, info: VideoInfo, codec: str, total: int | None) -> Sink:
-        from ungrain.video.images import ImageSink, too_many_frames
+        from ungrain.video.formats.images import ImageSink, too_many_frames
 
         job = self._job
         numbering = None if source.is_still else Numbering.of(job.target)
@@ -237,31 +237,33 @@ class Run(ABC):
         return ImageSink(path, str(job.target), codec, info, self._warn, numbering, first)
 
     def _start_draft(self, *, folder: bool = False) -> Path:
-        self._draft = self._stack.enter_context(Draft(self._job.target, overwrite=self._job.overwrite, folder=folder))
+        self._draft = self._stack.enter_context(
+            AtomicOutput(self._job.target, overwrite=self._job.overwrite, folder=folder)
+        )
         return self._draft.path
 
 
 class _PlainRun(Run):
-    def __init__(self, job: Job, listener: Listener, workshop: Workshop) -> None:
+    def __init__(self, job: Job, listener: Listener, workshop: WorkerContext) -> None:
         super().__init__(job, listener)
         self._workshop = workshop
 
-    def _carry(self, source: Source, sink: Sink, info: VideoInfo, total: int | None) -> Carried:
+    def _carry(self, source: Source, sink: Sink, info: VideoInfo, total: int | None) -> RunOutput:
         job, (start, stop) = self._job, self._span
         with contextlib.ExitStack() as until_started:
             until_started.callback(sink.close)
-            from ungrain.jobs.storage import stored_pipeline
+            from ungrain.jobs.direct_io import stored_pipeline
 
             engine = self._workshop.engine(job, source.info, total)
             if job.grain_table is None:
                 stored = stored_pipeline(source, engine, sink, start, stop, job.storage, self._listener.note)
                 pipeline = self._stack.enter_context(stored)
             else:
-                pipeline = Pipeline(source, engine, sink, start, stop)
+                pipeline = Transcode(source, engine, sink, start, stop)
             self._listener.begin(engine.backend, total)
             until_started.pop_all()
         tally = pipeline.run(self._listener.advance)
-        return Carried(tally, engine.scenes, self._workshop.take_evidence(), [Maker.of(engine.backend)])
+        return RunOutput(tally, engine.scenes, self._workshop.take_evidence(), [Provenance.of(engine.backend)])
 
 
 def _mean_sigma(scenes: Sequence[Scene]) -> tuple[float, ...]:
@@ -270,7 +272,7 @@ def _mean_sigma(scenes: Sequence[Scene]) -> tuple[float, ...]:
     return tuple(float(sum(plane)) for plane in zip(*weighted, strict=True))
 
 
-def _limiter(tally: Tally, source: Source, sink: Sink) -> str | None:
+def _limiter(tally: Timings, source: Source, sink: Sink) -> str | None:
     waited, stage = max((tally.awaiting_input, source.limiter), (tally.awaiting_output, sink.limiter))
     return stage if waited > max(_LIMITING_SHARE * tally.seconds, _NOTICEABLE_SECONDS) else None
 
@@ -321,8 +323,8 @@ def denoise_file(
         path_of("the input", source),
         path_of("the output", target),
         Options(**options),
-        Reading(fields=fields, keep_going=keep_going, raw=raw),
-        Encoding(
+        InputOptions(fields=fields, keep_going=keep_going, raw=raw),
+        EncoderOptions(
             lossless=lossless,
             codec=codec,
             crf=crf,
@@ -336,5 +338,5 @@ def denoise_file(
     )
     from ungrain.jobs.report import reported
 
-    with hire(accelerators, device, cluster) as crew:
-        return reported(report, job, lambda: carry_out(job, crew, Listener(), resume=resume))
+    with open_pool(accelerators, device, cluster) as crew:
+        return reported(report, job, lambda: dispatch_job(job, crew, Listener(), resume=resume))

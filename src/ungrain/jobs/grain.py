@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ungrain._errors import OptionError
+from ungrain._format import FLOAT_BITS, Layout, Planes
 from ungrain.filters.engine import Engine, Frame
 from ungrain.filters.grain.evidence import Floats, Tiles, sums_of
 from ungrain.filters.grain.table import ALL_SUMS, CUT, ROW, SPARE, START, table_text
-from ungrain.filters.layout import FLOAT_BITS, Layout, Planes
-from ungrain.jobs.output import Draft, check_targets
+from ungrain.jobs.output import AtomicOutput, check_targets
 from ungrain.runtime import Backend, Buffer
 from ungrain.video.convert import Conversion
-from ungrain.video.handles import STANDARD_STREAM, explained
+from ungrain.video.handles import STANDARD_STREAM, wrap_os_errors
 from ungrain.video.info import FULL_RANGE, Source, VideoInfo
 from ungrain.video.numbering import stands_for
 from ungrain.video.opening import is_stream
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from ungrain.jobs.file import Job
 
 _EVERY = 8  # frames from one sample to the next. A scene's first frame is sampled too.
-_MOST_WAITING = 4
+_MAX_WAITING = 4
 _LARGEST_HELD = 8 << 20  # bytes. A larger frame's tiles are cut at once: it is slow anyway, and costly to keep.
 _AV1_SUBSAMPLINGS = ((0, 0), (1, 0), (1, 1))
 
@@ -102,7 +102,7 @@ class GrainEngine(Engine):
                         self._rows.append(np.zeros(ROW))
                         self._rows[-1][[START, CUT, SPARE]] = number, cut, not due
                     self._waiting.append(worker.submit(self._add, self._rows[-1], number, before, planes))
-                    if len(self._waiting) > _MOST_WAITING:
+                    if len(self._waiting) > _MAX_WAITING:
                         self._waiting.popleft().result()
                 yield planes
 
@@ -124,13 +124,13 @@ class GrainFile:
             raise OptionError(f"{path} is the output: give the grain table a name of its own")
         check_targets([path], source.files(), overwrite=job.overwrite)
         self._job, self._source = job, source
-        self._draft = stack.enter_context(Draft(path, overwrite=job.overwrite))
+        self._draft = stack.enter_context(AtomicOutput(path, overwrite=job.overwrite))
 
     def commit(self, parts: Sequence[Floats]) -> None:
         """Write the table, given the evidence of each part of the job in order."""
         job, info = self._job, self._source.info
         layout = _encoded_layout(info.layout, job)
         text = table_text(parts, layout, info.rate, single=job.grain_table_single)
-        with explained("write", str(job.grain_table)):
+        with wrap_os_errors("write", str(job.grain_table)):
             self._draft.path.write_bytes(text.encode("ascii"))
         self._draft.commit(self._source.files())

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Self
 
 from ungrain._errors import UngrainError
-from ungrain.video.handles import explained
+from ungrain.video.handles import wrap_os_errors
 
-_unfinished: set[Draft] = set()
+_unfinished: set[AtomicOutput] = set()
 
 
 def discard_unfinished() -> None:
@@ -60,7 +60,7 @@ def remove_folder(path: Path) -> None:
             shutil.rmtree(path, ignore_errors=True)
 
 
-class Draft:
+class AtomicOutput:
     """A hidden file beside the target, or a folder of them, to write to. Leaving the block removes what is left.
 
     Its name follows from the target's, so the next run clears up after one that was killed. A lock tells that from
@@ -72,7 +72,7 @@ class Draft:
         self.target = Path(os.path.realpath(target))  # a link stays, and what it points to is replaced
         self.path = hidden_beside(target, "partial")
         self._lock: int | None = None
-        with explained("write", self._name):
+        with wrap_os_errors("write", self._name):
             with contextlib.suppress(FileNotFoundError):
                 os.lstat(self.target)  # a name that is too long fails here, and not after the work
             try:
@@ -86,7 +86,7 @@ class Draft:
 
     def commit(self, inputs: Iterable[Path] = ()) -> None:
         """Give the draft its real name. A folder's files go beside the target, under their own names."""
-        with explained("write", self._name):
+        with wrap_os_errors("write", self._name):
             if not self._is_locked_file():
                 raise UngrainError(f"another run has taken over {self._name}, or its unfinished file was removed")
             moves = {self.path: self.target}

@@ -13,11 +13,11 @@ from typing import Any, Self
 from ungrain import __version__
 from ungrain._errors import OptionError, UngrainError
 from ungrain.jobs.file import Job, Result
-from ungrain.jobs.output import Draft, check_targets
-from ungrain.video.handles import explained
+from ungrain.jobs.output import AtomicOutput, check_targets
+from ungrain.video.handles import wrap_os_errors
 from ungrain.video.numbering import stands_for
 from ungrain.video.opening import is_stream
-from ungrain.video.settings import path_of
+from ungrain.video.options import path_of
 
 FORMAT = 1
 _OPENING = b'{\n  "ungrain_report": '
@@ -42,11 +42,11 @@ class ReportFile:
         overwrite = overwrite or _is_report(path)
         inputs = [path if stands_for(job.source, path) else job.source for job in jobs]
         check_targets([path], inputs, overwrite=overwrite)
-        self._name, self._draft = str(path), Draft(path, overwrite=overwrite)
+        self._name, self._draft = str(path), AtomicOutput(path, overwrite=overwrite)
 
     def commit(self, content: dict[str, Any]) -> None:
         text = json.dumps({"ungrain_report": FORMAT, "version": __version__} | content, indent=2, default=float)
-        with explained("write", self._name):
+        with wrap_os_errors("write", self._name):
             self._draft.path.write_bytes(f"{text}\n".encode())
         self._draft.commit()
 

@@ -46,7 +46,7 @@ from enum import Enum, IntEnum
 from typing import Any
 
 LANES = 8
-MOST_BUFFERS = 8  # the least that Vulkan, Metal and DX12 devices all allow
+MAX_BUFFERS = 8  # the least that Vulkan, Metal and DX12 devices all allow
 
 
 class KernelError(TypeError):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import Annotated, TypeAlias
 
-from ungrain.lanes._ir import MOST_BUFFERS, KernelError, Kind, Parameter, Trace
+from ungrain.lanes._ir import MAX_BUFFERS, KernelError, Kind, Parameter, Trace
 from ungrain.lanes._memory import Memory
 from ungrain.lanes._recorder import recording
 from ungrain.lanes._values import Value
@@ -34,8 +34,8 @@ class Kernel:
             if parameter.annotation not in _KINDS:
                 raise KernelError(f"{self.name}: annotate {name} as Memory, Int or Float, or make it keyword-only")
             self._kinds[name] = _KINDS[parameter.annotation]
-        if list(self._kinds.values()).count(None) > MOST_BUFFERS:
-            raise KernelError(f"{self.name}: a kernel takes at most {MOST_BUFFERS} buffers")
+        if list(self._kinds.values()).count(None) > MAX_BUFFERS:
+            raise KernelError(f"{self.name}: a kernel takes at most {MAX_BUFFERS} buffers")
 
     def trace(self, **constants: Hashable) -> Trace:
         """Run the function once on symbolic values, with these as its keyword-only arguments."""

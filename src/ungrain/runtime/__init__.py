@@ -2,7 +2,7 @@
 
 from ungrain.runtime._backend import Backend, Buffer, DeviceMemoryError, Event, Program
 from ungrain.runtime._devices import Capabilities, DeviceInfo, Hints
-from ungrain.runtime._open import (
+from ungrain.runtime._probing.open import (
     NoDeviceError,
     Survey,
     list_devices,

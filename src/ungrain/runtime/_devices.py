@@ -13,7 +13,7 @@ from ungrain.runtime._selectors import NUMBERED_KINDS, Accelerator, Device
 _SHARED_MEMORY_WANTED = 16 << 10
 
 
-class Absent(UngrainError):
+class Unavailable(UngrainError):
     """A library, driver or device is not there. Unlike a fault, that lasts until the machine changes."""
 
 
@@ -99,6 +99,8 @@ def choose(devices: Sequence[DeviceInfo], device: Device) -> DeviceInfo:
                 return info
     if device.kind == "default":
         only = f"only a software driver ({devices[0].name})" if devices else "no GPU"
-        raise Absent(f"it finds {only}; install your GPU's own driver")
+        raise Unavailable(f"it finds {only}; install your GPU's own driver")
     found = ", ".join(f"{info.selector} ({info.name})" for info in devices)
-    raise Absent(f"it has no device {device}; " + (f"choose from {found}" if found else "install your GPU's driver"))
+    raise Unavailable(
+        f"it has no device {device}; " + (f"choose from {found}" if found else "install your GPU's driver")
+    )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ungrain.filters.layout import FLOAT_BITS, Layout, Planes
+from ungrain._format import FLOAT_BITS, Layout, Planes
 from ungrain.video.info import FULL_RANGE, LIMITED_RANGE, UNSPECIFIED, VideoInfo, Warn
 
 _SUBSAMPLING_NAMES = {(0, 0): "4:4:4", (1, 0): "4:2:2", (1, 1): "4:2:0", (2, 0): "4:1:1", (2, 2): "4:1:0"}

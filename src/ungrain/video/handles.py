@@ -21,7 +21,7 @@ _POLL_MS = 100
 
 
 @contextlib.contextmanager
-def explained(action: str, name: str) -> Iterator[None]:
+def wrap_os_errors(action: str, name: str) -> Iterator[None]:
     """Turn the system's errors into one line."""
     try:
         yield

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import NamedTuple, Self, TypeAlias
 
 from ungrain._errors import UngrainError
-from ungrain.filters.layout import LARGEST_SIDE, Layout, Planes
-from ungrain.video.handles import Handle, explained
-from ungrain.video.settings import Reading
+from ungrain._format import LARGEST_SIDE, Layout, Planes
+from ungrain.video.handles import Handle, wrap_os_errors
+from ungrain.video.options import InputOptions
 
 Warn: TypeAlias = Callable[[str], None]
 
@@ -28,7 +28,7 @@ class Frame(NamedTuple):
     duration: int
 
 
-class Cut(NamedTuple):
+class Trim(NamedTuple):
     """Only a range is written: time starts at its first frame, and the other streams end with its last."""
 
     frames: int | None  # if known
@@ -104,7 +104,7 @@ class Source(ABC):
     is_still = False
     first_number = 0  # what the first frame is called in a numbered sequence
 
-    def __init__(self, name: str, reading: Reading) -> None:
+    def __init__(self, name: str, reading: InputOptions) -> None:
         self.name = name
         self.reading = reading
         self.losses: list[str] = []  # what keep_going passed over
@@ -179,11 +179,11 @@ class HandleSink(Sink):
 
     def __init__(self, path: Path, name: str) -> None:
         self._name = name
-        with explained("write", name):
+        with wrap_os_errors("write", name):
             self._handle = Handle(path, "w")
 
     def finish(self) -> None:
-        with explained("write", self._name):
+        with wrap_os_errors("write", self._name):
             self._handle.close()
 
     def cancel(self) -> None:

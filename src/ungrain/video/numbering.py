@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ungrain.video.settings import IMAGE_CODECS
+from ungrain.video.options import IMAGE_CODECS
 
 
 @dataclass(frozen=True)

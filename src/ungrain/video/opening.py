@@ -6,26 +6,26 @@ import os
 from pathlib import Path
 
 from ungrain._errors import OptionError, UngrainError
-from ungrain.video.handles import STANDARD_STREAM, Handle, explained
-from ungrain.video.info import UNSPECIFIED, Cut, Sink, Source, VideoInfo, Warn, join_words
+from ungrain.video.formats.raw import RawSink, RawSource
+from ungrain.video.formats.y4m import Y4mSink, Y4mSource
+from ungrain.video.formats.y4m_header import MAGIC, keeps_siting
+from ungrain.video.handles import STANDARD_STREAM, Handle, wrap_os_errors
+from ungrain.video.info import UNSPECIFIED, Sink, Source, Trim, VideoInfo, Warn, join_words
 from ungrain.video.numbering import Numbering
-from ungrain.video.raw import RawSink, RawSource
-from ungrain.video.settings import CONTAINERS, IMAGE_CODECS, OUTPUT_SUFFIXES, RAW_EXAMPLE, Encoding, Reading
-from ungrain.video.y4m import Y4mSink, Y4mSource
-from ungrain.video.y4m_header import MAGIC, keeps_siting
+from ungrain.video.options import CONTAINERS, IMAGE_CODECS, OUTPUT_SUFFIXES, RAW_EXAMPLE, EncoderOptions, InputOptions
 
 
-def open_source(path: Path, reading: Reading | None = None) -> Source:
+def open_source(path: Path, reading: InputOptions | None = None) -> Source:
     """A file, a numbered sequence such as `scan/%04d.tif`, or a pipe that carries y4m."""
-    reading = reading or Reading()
+    reading = reading or InputOptions()
     name = "standard input" if path == STANDARD_STREAM else str(path)
     if path == STANDARD_STREAM and os.isatty(0):
         raise UngrainError("standard input is a terminal: pipe y4m into it, or name a file")
-    with explained("read", name):
+    with wrap_os_errors("read", name):
         if reading.raw is not None:
             return RawSource(path, name, reading)
         if not os.path.lexists(path) and (numbering := Numbering.of(path)):
-            from ungrain.video.images import SequenceSource
+            from ungrain.video.formats.images import SequenceSource
 
             return SequenceSource(numbering, name, reading)
         handle = Handle(path, "r")
@@ -43,7 +43,7 @@ def open_source(path: Path, reading: Reading | None = None) -> Source:
         raise OptionError(f"{name} does not say what it holds: describe it, as in --raw {RAW_EXAMPLE}")
     if path == STANDARD_STREAM or not handle.is_regular:
         raise UngrainError(f"{name} is not y4m, the only format that can be piped: give other files by name")
-    from ungrain.video.decoder import ContainerSource
+    from ungrain.video.containers.decoder import ContainerSource
 
     return ContainerSource(path, name, reading)
 
@@ -53,7 +53,7 @@ def is_stream(path: Path) -> bool:
     return path == STANDARD_STREAM or (os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)))
 
 
-def output_suffix(target: Path, encoding: Encoding) -> str:
+def output_suffix(target: Path, encoding: EncoderOptions) -> str:
     """The extension that decides the output's format, once it is known to agree with the flags."""
     suffix = target.suffix.lower()
     if is_stream(target) and suffix != ".yuv":
@@ -70,11 +70,18 @@ def output_suffix(target: Path, encoding: Encoding) -> str:
 
 
 def open_sink(
-    path: Path, name: str, suffix: str, source: Source, info: VideoInfo, encoding: Encoding, warn: Warn, cut: Cut | None
+    path: Path,
+    name: str,
+    suffix: str,
+    source: Source,
+    info: VideoInfo,
+    encoding: EncoderOptions,
+    warn: Warn,
+    cut: Trim | None,
 ) -> Sink:
     """A writer of one file for frames as `info` describes them, with all else of the source that it can keep."""
     if suffix in CONTAINERS:
-        from ungrain.video.muxer import ContainerSink
+        from ungrain.video.containers.muxer import ContainerSink
 
         return ContainerSink(path, name, CONTAINERS[suffix], source.container, info, encoding, warn, cut)
     if suffix == ".yuv":

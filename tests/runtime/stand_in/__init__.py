@@ -14,8 +14,8 @@ from unittest import mock
 
 import pytest
 
-from ungrain.runtime._cuda import CudaBackend, CudaDriver
-from ungrain.runtime._rocm import HipDriver, RocmBackend
+from ungrain.runtime._backends.cuda import CudaBackend, CudaDriver
+from ungrain.runtime._backends.rocm import HipDriver, RocmBackend
 
 _HERE = Path(__file__).parent
 _CACHE = Path(os.environ["UNGRAIN_CACHE"])

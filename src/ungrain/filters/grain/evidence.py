@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from ungrain.filters.layout import Layout, Planes
+from ungrain._format import Layout, Planes
 
 Floats: TypeAlias = NDArray[np.float64]
 
@@ -25,7 +25,7 @@ WITH_LUMA, OF_LUMA = PRODUCTS.stop, PRODUCTS.stop + 1  # chroma times the luma o
 SUMS = OF_LUMA + 1
 
 _TILE = 24
-_MOST_TILES = (8, 10)  # down and across
+_MAX_TILES = (8, 10)  # down and across
 _ALIGNMENT = 8  # keeps a tile's chroma, and its fields, in step with its luma
 
 
@@ -35,7 +35,7 @@ class Tiles:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._sides = (max(layout.height, _TILE), max(layout.width, _TILE))
-        self._counts = [min(most, side // _TILE) for most, side in zip(_MOST_TILES, self._sides, strict=True)]
+        self._counts = [min(most, side // _TILE) for most, side in zip(_MAX_TILES, self._sides, strict=True)]
         self._steps = [side // n // _ALIGNMENT * _ALIGNMENT for n, side in zip(self._counts, self._sides, strict=True)]
         self._places = [
             (side - (count - 1) * step - _TILE) // _ALIGNMENT + 1

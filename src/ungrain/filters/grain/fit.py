@@ -12,22 +12,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ungrain._format import Layout
 from ungrain.filters.grain.evidence import BIN_WIDTH, COUNTS, ENERGIES, LAG, LAGS, OF_LUMA, PRODUCTS, WITH_LUMA, Floats
-from ungrain.filters.layout import Layout
 
 # The neighbours that a sample is predicted from, as rows and columns, in the table's order.
 _TAPS = np.array([(y, x) for y in range(-LAG, 1) for x in range(-LAG, LAG + 1) if (y, x) < (0, 0)])
 _WHITE_DEVIATION = 32.0  # of the decoder's noise in 8-bit units, at a grain_scale_shift of 0
 _CLIP = 128.0  # of filtered noise, in the same units
 _UNCLIPPED_GAIN = 1.5  # which puts the clip at 2.7 deviations
-_MOST_GAIN = _UNCLIPPED_GAIN * 2**2  # a grain_scale_shift of 3 would lose too much to rounding
-_MOST_SHORTFALL = 0.12  # of a curve's peak, before a plane's filter is made to clip
+_MAX_GAIN = _UNCLIPPED_GAIN * 2**2  # a grain_scale_shift of 3 would lose too much to rounding
+_MAX_SHORTFALL = 0.12  # of a curve's peak, before a plane's filter is made to clip
 _GRID = 64  # spectra are worked out on this many frequencies a side
 _DAMPINGS = (0.001, 0.002, 0.004, 0.008, 0.015, 0.03, 0.06, 0.1, 0.15, 0.25, 0.5, 1.0)
-_MOST_FAR_CORRELATION = 0.1  # from 12 samples on. With more, the decoder's blocks of 32 show as a quilt.
-_MOST_FROM_LUMA = 0.25  # of chroma's variance. More would make it as fine or as coarse as luma.
-_MOST_POINTS = (14, 10, 10)
-_FEWEST_SAMPLES = 24  # at a brightness, for it to count
+_MAX_FAR_CORRELATION = 0.1  # from 12 samples on. With more, the decoder's blocks of 32 show as a quilt.
+_MAX_FROM_LUMA = 0.25  # of chroma's variance. More would make it as fine or as coarse as luma.
+_MAX_POINTS = (14, 10, 10)
+_MIN_SAMPLES = 24  # at a brightness, for it to count
 _CLOSE_ENOUGH = 0.03  # of the mean deviation: a curve gets no point that would mend less
 
 
@@ -52,7 +52,7 @@ class _Filter:
 def fit(sums: Floats, layout: Layout) -> Parameters:
     """`layout` is the one that the sums were made in, and that will be encoded."""
     sums = sums[: 1 if layout.color == "gray" else 3]
-    curves = [_curve(row, most, layout.bits) for row, most in zip(sums, _MOST_POINTS, strict=False)]
+    curves = [_curve(row, most, layout.bits) for row, most in zip(sums, _MAX_POINTS, strict=False)]
     peaks = [float(deviations.max()) for _, deviations in curves]
 
     # Coarse grain has a large gain, so it needs fainter noise to start from, or the decoder clips it. But all planes
@@ -61,7 +61,7 @@ def fit(sums: Floats, layout: Layout) -> Parameters:
     filters, coefficient_shift = _filters(correlations, sums, layout)
     scale_shift = max(0, math.ceil(math.log2(max(each.gain for each in filters) / _UNCLIPPED_GAIN)))
     loudest = max(peak / each.gain for peak, each in zip(peaks, filters, strict=True))
-    while scale_shift and (1 - _MOST_SHORTFALL) * loudest > _WHITE_DEVIATION / 2**scale_shift:
+    while scale_shift and (1 - _MAX_SHORTFALL) * loudest > _WHITE_DEVIATION / 2**scale_shift:
         scale_shift -= 1
     if any(clips := [each.gain > _UNCLIPPED_GAIN * 2**scale_shift for each in filters]):
         correlations = [_first_order(each) if clip else each for each, clip in zip(correlations, clips, strict=True)]
@@ -102,7 +102,7 @@ def _before_rounding(deviations: Floats, step: float) -> Floats:
 def _curve(sums: Floats, most_points: int, bits: int) -> tuple[Floats, Floats]:
     """The brightnesses and deviations of a polyline, with its points where they mend it most."""
     counts = sums[COUNTS]
-    used = counts >= min(_FEWEST_SAMPLES, counts.max())
+    used = counts >= min(_MIN_SAMPLES, counts.max())
     counts, variances = counts[used], sums[ENERGIES][used] / np.maximum(counts[used], 1)
     levels = (np.flatnonzero(used) + 0.5) * BIN_WIDTH
     deviations = _before_rounding(np.sqrt(variances), 2.0 ** (8 - bits))
@@ -178,10 +178,10 @@ def _stable_filter(correlations: Floats, shift: int) -> _Filter:
         taps = np.rint(_predictor(correlations, damping) * 2**shift).clip(-128, 127).astype(np.int64)
         power = abs(_response(taps / 2**shift)) ** 2
         # By Jensen's formula the mean logarithm is zero for a filter that dies away, and negative for one that grows.
-        if power.mean() > _MOST_GAIN**2 or abs(np.log(power).mean()) > 0.002:
+        if power.mean() > _MAX_GAIN**2 or abs(np.log(power).mean()) > 0.002:
             continue
         covariance = abs(np.fft.ifft2(power).real)
-        if max(covariance[12:-11].max(), covariance[:, 12:-11].max()) <= _MOST_FAR_CORRELATION * covariance[0, 0]:
+        if max(covariance[12:-11].max(), covariance[:, 12:-11].max()) <= _MAX_FAR_CORRELATION * covariance[0, 0]:
             return _Filter(taps, math.sqrt(power.mean()))
     return _Filter(np.zeros(len(_TAPS), np.int64), 1.0)
 
@@ -200,7 +200,7 @@ def _tied_to_luma(chroma: _Filter, luma: _Filter, sums: Floats, shift: int, subs
     response = _response(chroma.taps / 2**shift, spectrum.shape)
     carried = float((spectrum * abs(response) ** 2).mean())  # the variance that a weight of 1 adds
     utmost = float((spectrum * response.real).mean()) / math.sqrt(carried * spectrum.mean())  # with no noise of its own
-    share = min((found / utmost) ** 2, _MOST_FROM_LUMA)
+    share = min((found / utmost) ** 2, _MAX_FROM_LUMA)
     weight = math.copysign(chroma.gain * math.sqrt(share / (1 - share) / carried), found * utmost)
     steps = max(-128, min(127, round(weight * 2**shift)))
     return replace(chroma, from_luma=steps, gain=math.sqrt(chroma.gain**2 + (steps / 2**shift) ** 2 * carried))

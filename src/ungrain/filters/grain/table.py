@@ -7,9 +7,9 @@ from fractions import Fraction
 
 import numpy as np
 
+from ungrain._format import Layout
 from ungrain.filters.grain.evidence import SUMS, Floats
 from ungrain.filters.grain.fit import Parameters, fit
-from ungrain.filters.layout import Layout
 
 # A row of evidence is about frames of one scene: the first one's number, 1 if a cut is there, 1 if it was sampled
 # only because a run began there, then the sums of three planes.

@@ -11,11 +11,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from ungrain import lanes
-from ungrain.filters.bands import total
-from ungrain.filters.matching import Point
-from ungrain.filters.noise_model import CURVE_START, CURVE_STEP, SHARES_START
-from ungrain.filters.rings import PATCH, Frames, locate, to_stored
-from ungrain.filters.tracks import FARTHEST, group_index, members_of
+from ungrain.filters.analysis.matching import Point
+from ungrain.filters.analysis.noise_model import CURVE_START, CURVE_STEP, SHARES_START
+from ungrain.filters.analysis.tracks import FARTHEST, group_index, members_of
+from ungrain.filters.core.bands import total
+from ungrain.filters.core.rings import PATCH, Frames, locate, to_stored
 from ungrain.lanes import LANES, Float, Int, Memory, Value, Variable
 
 KNOTS = SHARES_START - CURVE_START
@@ -29,7 +29,7 @@ ROW = PLACE + 1
 # picture shows, costs one instruction, and is the same on every device.
 _BITS_A_NEPER = 2**23 / math.log(2)
 _BITS_OF_ONE = (127 - 0.043) * 2**23
-_LEAST_BITS = _BITS_OF_ONE - math.log(255) * _BITS_A_NEPER  # weights under 1/255 count for nothing, as in FFmpeg
+_MIN_BITS = _BITS_OF_ONE - math.log(255) * _BITS_A_NEPER  # weights under 1/255 count for nothing, as in FFmpeg
 _NEVER = 3e38
 
 Term = TypeVar("Term")
@@ -191,7 +191,7 @@ def blend(
                 for strip, candidates in enumerate(_strips(values, at, strips, PATCH)):
                     some = distances[strip * LANES : (strip + 1) * LANES]
                     place = x + strip * LANES + lane
-                    least = lanes.where((place >= 0) & (place < width), _LEAST_BITS, _NEVER)
+                    least = lanes.where((place >= 0) & (place < width), _MIN_BITS, _NEVER)
                     for line, bits in enumerate(lanes.transpose([lanes.fma(each, patch_slope, base) for each in some])):
                         # Bits too far below zero to round are also too small to be chosen.
                         weight = lanes.where(bits > least, bits.truncate().from_bits(), 0.0)

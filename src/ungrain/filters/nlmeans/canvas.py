@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ungrain import lanes
-from ungrain.filters.launcher import Grid, Launcher
-from ungrain.filters.planes import Samples
-from ungrain.filters.rings import PATCH, Frames, Ring, Rows, locate, tiles
+from ungrain.filters.core.launcher import Grid, Launcher
+from ungrain.filters.core.planes import Samples
+from ungrain.filters.core.rings import PATCH, Frames, Ring, Rows, locate, tiles
 from ungrain.lanes import Float, Int, Memory
 
-MOST_STRIPS = 2  # of 8 columns in a tile. More were no faster on a CPU, and take most of a GPU's registers.
+MAX_STRIPS = 2  # of 8 columns in a tile. More were no faster on a CPU, and take most of a GPU's registers.
 
 
 @lanes.kernel
@@ -43,12 +43,12 @@ def stretch(
         target.store_patch(at, [source.memory[start + across].to_float() * scale for start in starts])
 
 
-class Canvas:
+class PaddedPlane:
     """Follows `source`, a ring of one plane. Every sample within `reach` of a tile of the picture can be read."""
 
     def __init__(self, launcher: Launcher, source: Ring, slots: int, reach: int) -> None:
         self.source, self.margin = source, tiles(reach) * PATCH
-        width, height = source.width + MOST_STRIPS * PATCH + 2 * self.margin, source.height + 2 * self.margin
+        width, height = source.width + MAX_STRIPS * PATCH + 2 * self.margin, source.height + 2 * self.margin
         self.ring = Ring(launcher.backend, width, height, slots, Samples("float32"))
         self._stretch = launcher.prepare(stretch, element=source.samples.element)
 

@@ -9,23 +9,23 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ungrain.filters.analysis import Analysis
-from ungrain.filters.clock import Step, overlap, widened
-from ungrain.filters.launcher import Grid, Launcher
-from ungrain.filters.motion import BRIGHTNESS_LEVEL
+from ungrain.filters.analysis.analysis import Analysis
+from ungrain.filters.analysis.motion import BRIGHTNESS_LEVEL
+from ungrain.filters.analysis.noise_model import CURVE_START, overall_sigma
+from ungrain.filters.analysis.tracks import JOB_BYTES, MEMBERS, Job, Matching, Tracker, job_table
+from ungrain.filters.core.launcher import Grid, Launcher
+from ungrain.filters.core.planes import Plane
+from ungrain.filters.core.rings import PATCH, Ring, tiles
+from ungrain.filters.core.schedule import Step, overlap, widened
 from ungrain.filters.nlmeans import blend
 from ungrain.filters.nlmeans.blend import Weights
-from ungrain.filters.nlmeans.canvas import MOST_STRIPS, Canvas
+from ungrain.filters.nlmeans.canvas import MAX_STRIPS, PaddedPlane
 from ungrain.filters.nlmeans.settings import Settings
-from ungrain.filters.noise_model import CURVE_START, overall_sigma
-from ungrain.filters.planes import Plane
 from ungrain.filters.prefilters import Bilateral, Pilot
-from ungrain.filters.rings import PATCH, Ring, tiles
-from ungrain.filters.tracks import JOB_BYTES, MEMBERS, Job, Matching, Tracker, job_table
 from ungrain.runtime import Buffer
 
 _MATCHING = Matching(window=16, alternatives=True, refinements=1, penalty=5)
-_LEAST_DEVIATION = 1e-3  # keeps the kernel's slopes finite
+_MIN_DEVIATION = 1e-3  # keeps the kernel's slopes finite
 
 
 class Inputs(NamedTuple):
@@ -50,7 +50,7 @@ class Tracks(NamedTuple):
 def frame_table(deviations: NDArray[np.float32], distances: Sequence[Sequence[int]]) -> NDArray[np.float32]:
     """The kernel's table, from a row of deviations (one, or one a knot) and a list of distances for each frame."""
     table = np.zeros((len(distances), blend.ROW), np.float32)
-    table[:, : blend.KNOTS] = np.maximum(deviations, _LEAST_DEVIATION)
+    table[:, : blend.KNOTS] = np.maximum(deviations, _MIN_DEVIATION)
     for row, each in zip(table, distances, strict=True):
         row[blend.COUNT], row[blend.PLACE] = len(each), each.index(0)
         row[blend.DISTANCES : blend.DISTANCES + len(each)] = each
@@ -64,8 +64,8 @@ class Blender:
         self,
         launcher: Launcher,
         plane: Plane,
-        noisy: Canvas,
-        guide: Canvas,
+        noisy: PaddedPlane,
+        guide: PaddedPlane,
         output: Ring,
         patch: int,
         search: int,
@@ -73,7 +73,7 @@ class Blender:
     ) -> None:
         self._backend, self._plane, self._noisy, self._guide = launcher.backend, plane, noisy, guide
         self._output, self._search, self._tracks = output, search, tracks
-        self._strips = 1 if tracks else MOST_STRIPS
+        self._strips = 1 if tracks else MAX_STRIPS
         self._table = launcher.backend.buffer(output.slots * blend.ROW * 4)
         self._blend = launcher.prepare(
             blend.blend,
@@ -151,9 +151,9 @@ class _PlaneFilter:
             return Ring(launcher.backend, plane.width, plane.height, inputs.batch, plane.estimates)
 
         self.estimates = new_ring()
-        noisy = self._noisy = Canvas(launcher, inputs.noisy[place], slots, reach)
+        noisy = self._noisy = PaddedPlane(launcher, inputs.noisy[place], slots, reach)
         guide = new_ring() if prefilter else inputs.references.get(place)
-        self._guide = Canvas(launcher, guide, slots, reach) if guide else noisy
+        self._guide = PaddedPlane(launcher, guide, slots, reach) if guide else noisy
         self._prefilter = None
         if prefilter:
             self._prefilter = Blender(launcher, plane, noisy, noisy, self._guide.source, *first_radii)
@@ -193,7 +193,7 @@ class _PlaneFilter:
         return np.asarray(found * strength, np.float32)
 
 
-def _drift(analysis: Analysis, canvas: Canvas) -> int:
+def _drift(analysis: Analysis, canvas: PaddedPlane) -> int:
     """How many rows a tile may move, so that a band of the canvas fits the 128 MiB that any device can bind."""
     rows = (127 << 20) // ((canvas.ring.width + 256) * 4 * (canvas.ring.slots - analysis.batch + 8))
     return max(0, min(analysis.drift, (rows - PATCH) // 2 - canvas.margin))

@@ -21,7 +21,7 @@ from ungrain.runtime.storage._status import CuFileError, checked_count
 from ungrain.runtime.storage._tasks import Piece
 
 if TYPE_CHECKING:
-    from ungrain.runtime._cuda import CudaBackend
+    from ungrain.runtime._backends.cuda import CudaBackend
 
 BLOCK = 4096
 BATCH_PIECE = 1 << 20  # each request of a batch must fit one buffer of cuFile's cache

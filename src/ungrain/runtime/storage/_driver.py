@@ -19,7 +19,7 @@ from typing import Any
 from ungrain._errors import UngrainWarning
 from ungrain.runtime._backend import Backend, Buffer
 from ungrain.runtime._cache import cache_folder
-from ungrain.runtime._open import open_backend
+from ungrain.runtime._probing.open import open_backend
 from ungrain.runtime.storage._library import Descriptor, Library, Properties, load_library
 from ungrain.runtime.storage._memory import as_cuda, resolve
 from ungrain.runtime.storage._status import CuFileError

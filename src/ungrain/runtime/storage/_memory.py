@@ -14,7 +14,7 @@ from ungrain.runtime._selectors import Accelerator
 from ungrain.runtime.storage._status import CuFileError
 
 if TYPE_CHECKING:
-    from ungrain.runtime._cuda import CudaBackend
+    from ungrain.runtime._backends.cuda import CudaBackend
 
 Memory: TypeAlias = Buffer | NDArray[np.uint8]
 
@@ -38,7 +38,7 @@ def resolve(buffer: Any, *, writable: bool) -> Memory:
 
 
 def _wrap(array: Any, writable: bool) -> Buffer:
-    from ungrain.runtime._cuda import cuda_backend_of
+    from ungrain.runtime._backends.cuda import cuda_backend_of
 
     interface = array.__cuda_array_interface__
     if writable and interface["data"][1]:

@@ -10,12 +10,12 @@ from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from ungrain.runtime._cpu import usable_cores
+from ungrain.runtime._backends.cpu import usable_cores
 from ungrain.runtime.storage._memory import Memory, part_of
 
 PIECE = 4 << 20  # large enough to hide Python's cost, small enough for a frame of 4K to be shared out
-_MOST_THREADS = 12  # about twice what fills the bus from the page cache
-_FEWEST_THREADS = 4  # a disk wants several requests at once, however few the cores
+_MAX_THREADS = 12  # about twice what fills the bus from the page cache
+_MIN_THREADS = 4  # a disk wants several requests at once, however few the cores
 
 
 class Piece(NamedTuple):
@@ -44,7 +44,7 @@ def total_of(pieces: Sequence[Piece], counts: Sequence[int]) -> int:
 
 @cache
 def workers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(max(usable_cores(), _FEWEST_THREADS), _MOST_THREADS), "ungrain-storage")
+    return ThreadPoolExecutor(min(max(usable_cores(), _MIN_THREADS), _MAX_THREADS), "ungrain-storage")
 
 
 @cache

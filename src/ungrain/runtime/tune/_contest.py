@@ -10,11 +10,11 @@ from time import perf_counter
 
 from ungrain._errors import OptionError
 from ungrain.runtime._backend import Backend
-from ungrain.runtime.tune._inputs import StandIns
+from ungrain.runtime.tune._inputs import TrialInputs
 from ungrain.runtime.tune._results import Trial, failure
 
-FEWEST_ROUNDS = 3
-MOST_ROUNDS = 10
+MIN_ROUNDS = 3
+MAX_ROUNDS = 10
 ENOUGH_SECONDS = 0.25  # of samples from each candidate: long runs need fewer rounds
 DROP_RATIO = 1.5  # this far behind the leader after two rounds, a candidate is timed no more
 MARGIN = 0.02  # a smaller gain over the default is as likely to be noise
@@ -47,13 +47,13 @@ class Budget:
             self._left -= seconds
 
 
-class Contest:
+class TuningRun:
     """One tuning run. The first candidate that works is the reference for the others."""
 
     def __init__(
         self,
         candidates: Mapping[str, Callable[..., object]],
-        stand_ins: StandIns,
+        stand_ins: TrialInputs,
         backend: Backend | None,
         deadline: float,
         setup_seconds: float,
@@ -79,13 +79,13 @@ class Contest:
 
     def run(self) -> str | None:
         """Time those that passed, and return the winner's name."""
-        for finished in range(1, MOST_ROUNDS + 1):
+        for finished in range(1, MAX_ROUNDS + 1):
             for name in list(self._samples):
                 self._sample(name)
             if finished >= 2:
                 self._drop_slow()
             spent = min(map(sum, self._samples.values()), default=math.inf)
-            settled = finished >= FEWEST_ROUNDS and (len(self._samples) < 2 or spent > ENOUGH_SECONDS)
+            settled = finished >= MIN_ROUNDS and (len(self._samples) < 2 or spent > ENOUGH_SECONDS)
             if settled or (finished >= 2 and perf_counter() >= self._deadline):
                 break
         medians = {name: statistics.median(samples) for name, samples in self._samples.items()}

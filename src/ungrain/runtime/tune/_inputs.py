@@ -14,7 +14,7 @@ from ungrain.lanes import Trace
 from ungrain.runtime._backend import Buffer, Event
 
 
-class StandIns:
+class TrialInputs:
     """Arguments from an input generator. Every candidate starts from the same bytes, whatever the last one wrote."""
 
     def __init__(self, arguments: tuple[Any, ...]) -> None:

@@ -16,9 +16,9 @@ from typing import Any, TypeAlias, TypeVar
 from ungrain._errors import OptionError, UngrainWarning
 from ungrain.runtime._backend import Backend, Buffer
 from ungrain.runtime.tune import _store
-from ungrain.runtime.tune._contest import Budget, Contest
+from ungrain.runtime.tune._contest import Budget, TuningRun
 from ungrain.runtime.tune._identity import describe, describe_device, describe_source, digest
-from ungrain.runtime.tune._inputs import StandIns, share_memory, walk
+from ungrain.runtime.tune._inputs import TrialInputs, share_memory, walk
 from ungrain.runtime.tune._results import Result, Trial, all_failed, failure
 
 MODES = ("auto", "cached", "off")
@@ -229,7 +229,7 @@ class TunableSet:
         started = perf_counter()
         try:
             deadline = started + (budget.left if budget else math.inf)
-            contest = Contest(self._candidates, self._stand_ins(arguments), backend, deadline, self._setup_seconds)
+            contest = TuningRun(self._candidates, self._stand_ins(arguments), backend, deadline, self._setup_seconds)
             for level, tier in enumerate(tiers):
                 passed = contest.enter([name for name in tier if name not in settled])
                 if level and (passed or any(settled[name].seconds is not None for name in tier if name in settled)):
@@ -246,13 +246,13 @@ class TunableSet:
         _store.save(identity, result)
         return self._choose(tiers, result, identity)
 
-    def _stand_ins(self, arguments: tuple[Any, ...]) -> StandIns:
+    def _stand_ins(self, arguments: tuple[Any, ...]) -> TrialInputs:
         made: object = self._inputs(*arguments)
         if not isinstance(made, tuple):
             raise TypeError(f"{self.name}: the input generator must return a tuple, not {type(made).__name__}")
         if share_memory(made, arguments):
             raise ValueError(f"{self.name}: the input generator must make new buffers, not return the caller's")
-        return StandIns(made)
+        return TrialInputs(made)
 
     def _choose(self, tiers: list[list[str]], result: Result | None, identity: str = "") -> Choice:
         """The winner, then the others that were checked, by speed. Unchecked ones are the last resort."""

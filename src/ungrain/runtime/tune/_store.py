@@ -19,7 +19,7 @@ from ungrain.runtime.tune._results import Outcome, Result, Trial
 _FORMAT = "tuning-1"
 _DAY = 86400
 KEPT_DAYS = 90  # since its last use
-MOST_ENTRIES = 2000
+MAX_ENTRIES = 2000
 
 
 def stored_results() -> list[Result]:
@@ -121,7 +121,7 @@ def _prune() -> None:
             last_used[path] = path.stat().st_mtime
     oldest_kept = time.time() - KEPT_DAYS * _DAY
     for rank, path in enumerate(sorted(last_used, key=last_used.__getitem__, reverse=True)):
-        if rank >= MOST_ENTRIES or last_used[path] < oldest_kept:
+        if rank >= MAX_ENTRIES or last_used[path] < oldest_kept:
             with contextlib.suppress(OSError):
                 path.unlink()
 

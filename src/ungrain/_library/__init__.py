@@ -1,0 +1,1 @@
+"""Arrays and VapourSynth clips in and out of the engine."""

@@ -1,0 +1,228 @@
+"""Drives an engine from VapourSynth's graph.
+
+No callback here ever waits for a frame, so no number of threads or of chained filters can deadlock, and nothing is in
+flight once the last request is answered. Instead, each says which frames it needs and is called again with them.
+Going forwards, a frame passes three stages that run side by side:
+
+1. `_prefetch` copies the input that lies a fixed distance ahead into pinned memory.
+2. `_attempt` gets the output from the engine. Only after a jump does it find input missing, and ask for it.
+3. `_deliver` copies the output into a new frame.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import vapoursynth as vs
+
+from ungrain._errors import OptionError
+from ungrain._format import FLOAT_BITS, Color, Layout, Planes
+from ungrain._library.random_access import Seeker
+from ungrain.filters.engine import Engine, batch_size, reach
+from ungrain.filters.graph import _output_layout
+from ungrain.filters.options import Options
+from ungrain.runtime import Accelerator, Backend
+
+Properties: TypeAlias = dict[str, Any]
+
+# How far beyond its reach an engine reads: four batches. If it ever reads further, the filter learns that.
+_CPU_LOOKAHEAD, _GPU_LOOKAHEAD = 16, 32
+_LARGEST_BATCH = 8  # larger ones would make each seek read more frames
+
+
+def layout_of(clip: vs.VideoNode) -> Layout:
+    form = clip.format
+    if form.sample_type == vs.INTEGER and form.bits_per_sample > 16:
+        raise OptionError(f"{form.name} has more than 16 bits: convert it to 16 bits or to float")
+    colors: dict[object, Color] = {vs.GRAY: "gray", vs.YUV: "yuv", vs.RGB: "rgb"}
+    bits = FLOAT_BITS if form.sample_type == vs.FLOAT else form.bits_per_sample
+    return Layout(clip.width, clip.height, colors[form.color_family], bits, (form.subsampling_w, form.subsampling_h))
+
+
+def _as_list(frames: vs.VideoFrame | list[vs.VideoFrame]) -> list[vs.VideoFrame]:
+    """Callbacks are given a bare frame when there is one clip."""
+    return frames if isinstance(frames, list) else [frames]
+
+
+class _Input(NamedTuple):
+    planes: Planes
+    reference: Planes
+    properties: Properties
+
+
+class _Starved(Exception):
+    """The engine read further ahead than expected."""
+
+
+class _Inputs(dict[int, _Input]):
+    """What one request has gathered. Other requests cannot take it away, so each request finishes."""
+
+    def __init__(self, marks: set[int]) -> None:
+        self._marks = marks
+
+    def __missing__(self, number: int) -> _Input:
+        raise _Starved
+
+    def frame(self, number: int) -> Planes:
+        return self[number].planes
+
+    def reference(self, number: int) -> Planes:
+        return self[number].reference
+
+    def is_cut(self, number: int) -> bool:
+        return number in self._marks
+
+
+class Filter:
+    """It refers only to the clips upstream, so it and its device memory go when its node does."""
+
+    def __init__(
+        self,
+        clip: vs.VideoNode,
+        reference: vs.VideoNode | None,
+        layout: Layout,
+        backend: Backend,
+        options: Options,
+        fields: str,
+    ) -> None:
+        self._clips = [clip] if reference is None else [clip, reference]
+        self._layout, self._backend, self._options, self._fields = layout, backend, options, fields
+        form = clip.format
+        if _output_layout(layout, options.depth) != layout:
+            form = form.replace(sample_type=vs.INTEGER, bits_per_sample=options.depth)
+        self._template = clip.std.BlankClip(format=form.id, keep=True)
+        self._threads: int = vs.core.num_threads
+        beyond = _CPU_LOOKAHEAD if backend.accelerator is Accelerator.CPU else _GPU_LOOKAHEAD
+        self._reach = reach(options)
+        self._lookahead = self._distance = self._reach + beyond
+
+        self._engine_lock = threading.Lock()
+        self._seekers: dict[Layout, Seeker] = {}  # more than one only if the frames' flags differ
+        self._last_seeker: Seeker | None = None
+        self._store_lock = threading.Lock()
+        self._waiting: OrderedDict[int, _Input] = OrderedDict()  # fetched, and not yet given to an engine
+        self._properties: OrderedDict[int, Properties] = OrderedDict()
+        self._marks: set[int] = set()  # frames that their properties, or the previous frame's, say start a scene
+
+    def node(self) -> vs.VideoNode:
+        prefetched = self._template
+        if len(prefetched) > self._distance:
+            ahead = [clip[self._distance :] for clip in self._clips]
+            prefetched = ahead[0].std.ModifyFrame(ahead, self._prefetch)
+            prefetched += prefetched.std.BlankClip(length=self._distance, keep=True)
+            prefetched.std.SetVideoCache(mode=0)
+        node = self._template.std.FrameEval(self._begin, prop_src=prefetched)
+        if self._layout.bits == FLOAT_BITS and self._options.depth:  # 0 to 1 becomes 0 to the peak
+            node = node.std.SetFrameProps(_Range=1)
+        return node
+
+    def _prefetch(self, n: int, f: Any) -> vs.VideoFrame:
+        frames = _as_list(f)
+        self._store(n + self._distance, frames)
+        return frames[0]
+
+    def _begin(self, n: int, f: Any) -> vs.VideoNode:
+        return self._attempt(n, _Inputs(self._marks))
+
+    def _resume(self, inputs: _Inputs, numbers: list[int], n: int, f: Any) -> vs.VideoNode:
+        frames, count = _as_list(f), len(self._clips)
+        for place, number in enumerate(numbers):
+            inputs[number] = self._store(number, frames[place * count : (place + 1) * count])
+        return self._attempt(n, inputs)
+
+    def _attempt(self, number: int, inputs: _Inputs) -> vs.VideoNode:
+        """A clip whose frame of this number is the output."""
+        with self._engine_lock:
+            properties = inputs[number].properties if number in inputs else self._properties.get(number)
+            if properties is None:
+                # Its properties choose the engine. Any run that makes it reads these, so they are asked for in order.
+                around = range(max(number - self._reach, 0), number + 1)
+                return self._request(inputs, [each for each in around if each not in inputs])
+            seeker = self._seeker_for(properties)
+            while not (missing := self._gather(inputs, seeker.needs(number, self._lookahead))):
+                try:
+                    planes = seeker.get(number, inputs)
+                except _Starved:
+                    self._lookahead += _CPU_LOOKAHEAD
+                    continue
+                self._discard([each for each in inputs if each in seeker.taken])
+                inputs.clear()
+                return self._template.std.ModifyFrame(self._template, partial(_deliver, planes, properties))
+        return self._request(inputs, missing)
+
+    def _request(self, inputs: _Inputs, numbers: list[int]) -> vs.VideoNode:
+        singles = [clip[number] for number in numbers for clip in self._clips]
+        return self._template.std.FrameEval(partial(self._resume, inputs, numbers), prop_src=singles)
+
+    def _seeker_for(self, properties: Properties) -> Seeker:
+        interlaced = (
+            properties.get("_FieldBased") in (1, 2) if self._fields == "auto" else self._fields != "progressive"
+        )
+        full_range = self._options.depth is not None and properties.get("_Range") == 1
+        layout = replace(self._layout, interlaced=interlaced, full_range=full_range)
+        if layout not in self._seekers:
+            length, reference = len(self._template), len(self._clips) > 1
+            batch = min(batch_size(self._backend, layout), _LARGEST_BATCH)
+            engine = Engine(self._backend, layout, self._options, length, batch=batch, reference=reference)
+            self._seekers[layout] = Seeker(engine, length, reference=reference, disorder=self._threads)
+        self._last_seeker = self._seekers[layout]
+        return self._last_seeker
+
+    def _gather(self, inputs: _Inputs, numbers: range) -> list[int]:
+        """Add those that are at hand, and return the rest."""
+        with self._store_lock:
+            inputs.update({each: self._waiting[each] for each in numbers if each in self._waiting})
+        return [each for each in numbers if each not in inputs]
+
+    def _discard(self, numbers: list[int]) -> None:
+        with self._store_lock:
+            for number in numbers:
+                self._waiting.pop(number, None)
+
+    def _store(self, number: int, frames: list[vs.VideoFrame]) -> _Input:
+        seeker = self._last_seeker
+        found = self._waiting.get(number)
+        if found is None:
+            # A frame that the engine has passed is unlikely to be read again, so it is not worth a copy.
+            wanted_by = seeker if seeker and number not in seeker.taken else None
+            planes, *reference = (self._planes(frame, wanted_by) for frame in frames)
+            found = _Input(planes, reference[0] if reference else (), dict(frames[0].props))
+        if found.properties.get("_SceneChangePrev"):
+            self._marks.add(number)
+        if found.properties.get("_SceneChangeNext"):
+            self._marks.add(number + 1)
+        window = 2 * (self._lookahead + self._threads)
+        with self._store_lock:
+            _remember(self._waiting, number, found, window)
+            _remember(self._properties, number, found.properties, 2 * window)
+        return found
+
+    def _planes(self, frame: vs.VideoFrame, seeker: Seeker | None) -> Planes:
+        """Pinned copies if an engine is about to take them, which spares its thread the work."""
+        views = [np.asarray(frame[index]) for index in range(frame.format.num_planes)]
+        if seeker is None:
+            return tuple(view.astype(self._layout.dtype, copy=False) for view in views)
+        planes = seeker.engine.blank_frame()
+        for plane, view in zip(planes, views, strict=True):
+            np.copyto(plane, view)
+        return planes
+
+
+def _remember(recent: OrderedDict[int, Any], number: int, value: object, most: int) -> None:
+    recent[number] = value
+    recent.move_to_end(number)
+    while len(recent) > most:
+        recent.popitem(last=False)
+
+
+def _deliver(planes: Planes, properties: Properties, n: int, f: vs.VideoFrame) -> vs.VideoFrame:
+    frame = vs.core.create_video_frame(f.format, f.width, f.height)
+    for index, plane in enumerate(planes):
+        np.copyto(np.asarray(frame[index]), plane)
+    frame.props.update(properties)
+    return frame

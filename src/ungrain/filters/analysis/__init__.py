@@ -1,0 +1,1 @@
+"""Motion estimation, scene detection and noise estimation."""

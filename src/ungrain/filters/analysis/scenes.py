@@ -1,0 +1,213 @@
+"""Finds cuts and repeated frames from how each frame differs from the one before it."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from typing import NamedTuple
+
+import numpy as np
+
+from ungrain import lanes
+from ungrain.filters.analysis.matching import Matcher, Point
+from ungrain.filters.analysis.motion import Motion
+from ungrain.filters.core.bands import total
+from ungrain.filters.core.launcher import Grid, Launcher
+from ungrain.filters.core.readback import Readback
+from ungrain.filters.core.rings import BORDER, PATCH, Frames, locate, tiles
+from ungrain.lanes import LANES, Int, Memory, Value
+
+CUT_REACH = 3  # differences each way that a cut is judged against
+
+_LEVEL = 2  # of the pyramid: coarse enough that noise hides little
+_CELL = PATCH << _LEVEL
+_WINDOW = 16
+
+
+def _spread(rows: list[Value]) -> Value:
+    """The summed absolute deviation of a patch from its mean, times 64."""
+    whole = lanes.sum_across(total(rows))
+    deviations = [abs(row * 64 - whole) for row in rows]
+    return lanes.sum_across(total(deviations))
+
+
+@lanes.kernel
+def compare(
+    top: Int,
+    columns: Int,
+    count: Int,
+    coarse: Memory,
+    coarse_cursor: Int,
+    coarse_field: Memory,
+    coarse_field_cursor: Int,
+    fine: Memory,
+    fine_cursor: Int,
+    last_x: Int,
+    last_y: Int,
+    totals: Memory,
+) -> None:
+    """Add one 32x32 cell to the totals of its frame and row, which are the fields of `Difference` in order."""
+    column, row, frame = locate(top, columns, count)
+    small, vectors = Frames(coarse, coarse_cursor), Frames(coarse_field, coarse_field_cursor, "int32")
+    here = Point(column * PATCH, row * PATCH)
+    there = here.plus(Point.unpacked(vectors.memory[vectors.index(2 * frame, column, row)]))
+    now = small.patch(small.index(frame, *here))
+    moved, unmoved = (small.patch(small.index(frame - 1, *place)) for place in (there, here))
+    gaps = [[a - b for a, b in zip(now, before, strict=True)] for before in (moved, unmoved)]
+    residuals = [_spread(gap) for gap in gaps]
+    brightening = lanes.sum_across(total(gaps[1])) + 2 >> 2  # in sixteenths of a step
+    contrast = _spread(now) + _spread(unmoved)
+
+    large = Frames(fine, fine_cursor)
+    centre = Point(lanes.minimum(column * _CELL + 12, last_x), lanes.minimum(row * _CELL + 12, last_y))
+    lane = lanes.lane()
+    beside = centre.plus(Point(lanes.where(lane == 1, 1, 0), lanes.where(lane == 2, 1, 0)))
+    start = large.start(lanes.where(lane == 0, frame - 1, frame))
+    differences = Matcher(large, frame, centre, _WINDOW, 0).difference(start, beside)
+    change = lanes.from_lane(differences, 0)
+    detail = lanes.minimum(lanes.from_lane(differences, 1), lanes.from_lane(differences, 2))
+    changed = (change * 4 > detail) | (change > _WINDOW**2)
+
+    fields = [
+        lanes.where((detail > 0) | changed, 1, 0),
+        lanes.where(changed, 1, 0),
+        lanes.minimum(*residuals) >> 6,
+        contrast >> 6,
+        change,
+        brightening,
+        brightening * brightening + 8 >> 4,  # 2**20 at most, and a row has 2**9 cells
+        (lane & 0) + 1,
+    ]
+    sums = lane & 0
+    for position, field in enumerate(fields):
+        sums = lanes.where(lane == position, field, sums)
+    totals.view("int32").add_row((row * count + frame) * LANES, sums)
+
+
+class Difference(NamedTuple):
+    """Sums over cells of how a frame differs from the one before it."""
+
+    cells: int  # that are not flat
+    changed: int  # cells that changed by more than a codec's copy of a frame would
+    residual: int  # what motion and a change of brightness leave unexplained, at quarter size
+    contrast: int  # of both frames, at quarter size
+    change: int  # with no motion, at full size, on four times as many pixels as the two above
+    brightening: int  # of each cell as a whole
+    squared_brightening: int  # over 16
+    all_cells: int
+
+    @property
+    def unevenness(self) -> float:
+        """The variance of the cells' change in brightness, which shows a cut through the heaviest noise."""
+        return 16 * self.squared_brightening / self.all_cells - (self.brightening / self.all_cells) ** 2 + 4
+
+    @property
+    def is_repeat(self) -> bool:
+        return self.changed * 10 <= self.cells
+
+    @property
+    def may_be_cut(self) -> bool:
+        """Unrelated pictures leave about 0.6 of their contrast. So does bare noise, but it does so in every frame."""
+        return self.residual >= 0.3 * self.contrast and not self.is_repeat
+
+
+def is_cut(this: Difference, before: list[Difference], after: list[Difference]) -> bool:
+    """`before` and `after` are the nearby differences that are not repeats, nearest first."""
+    if not this.may_be_cut:
+        return False
+    sides = [[each.residual for each in side[:2]] for side in (before, after) if side]
+    if not sides:
+        return this.residual * 4 > 0.4 * this.change  # white noise alone gives 0.25
+    # The least of each side, so that the other end of a one-frame shot does not hide this one.
+    if this.residual > 1.3 * max(min(side) for side in sides):
+        return True
+    usual = max(min(each.unevenness for each in side[:2]) for side in (before, after) if side)
+    if this.residual > 0.42 * this.contrast and this.unevenness > usual * (5 + 200 / this.all_cells):
+        return True
+    if len(sides) == 1:
+        return False
+    quiet, loud = sorted(sides, key=min)
+    return min(loud) > 1.8 * max(quiet) and this.residual > 1.4 * max(quiet)  # the noise level jumps here
+
+
+class Scenes:
+    """What is known so far of a clip's cuts and repeats."""
+
+    def __init__(self, launcher: Launcher, motion: Motion, batch: int) -> None:
+        self._motion = motion
+        self._launch = launcher.prepare(compare)
+        self._rows = tiles(motion.pyramid[_LEVEL].height)
+        self._totals: Readback[range] = Readback(launcher.backend, batch * self._rows * LANES * 4)
+        self.reset(0, ())
+
+    def reset(self, first: int, marks: Container[int]) -> None:
+        self._marks = marks
+        self._ordinary: set[int] = set()  # known to be neither cuts nor repeats, as nearly all frames are
+        self._differences: dict[int, Difference] = {}
+        self._cuts: dict[int, bool] = {}
+        self._totals.discard()
+
+    def measure(self, pairs: range) -> None:
+        motion, luma = self._motion, self._motion.pyramid[0]
+        field = motion.fields[_LEVEL]
+        self._totals.buffer.backend.zero(self._totals.buffer)
+        self._launch(
+            Grid(field.width, field.height, len(pairs), 2 * _CELL, _CELL),
+            *motion.pyramid[_LEVEL].whole(pairs.start),
+            *field.whole(2 * pairs.start),
+            *luma.at(pairs.start),
+            max(luma.width - PATCH - BORDER // 2, 0),
+            max(luma.height - PATCH - BORDER // 2, 0),
+            self._totals.buffer,
+        )
+        self._totals.send(pairs, self._rows * len(pairs) * LANES * 4)
+
+    def collect(self) -> None:
+        """Take in the last `measure`, waiting for it if need be."""
+        for pairs, data in self._totals.receive():
+            sums = (
+                data.view(np.int32)
+                .reshape(self._rows, len(pairs), LANES)
+                .sum(0, np.int64)[:, : len(Difference._fields)]
+            )
+            self._differences.update(zip(pairs, map(Difference._make, sums.tolist()), strict=True))
+
+    def forget(self, frame: int) -> None:
+        self._differences.pop(frame, None)
+        self._cuts.pop(frame, None)
+        self._ordinary.discard(frame)
+
+    def starts_scene(self, frame: int) -> bool:
+        """True beyond the clip's ends too. Ask only once `CUT_REACH` more frames have been collected, or all."""
+        cut = self._cuts.get(frame)
+        if cut is None:
+            this = self._differences.get(frame)
+            cut = this is None or frame in self._marks
+            if this and not cut:
+                cut = this.may_be_cut and is_cut(this, self._nearby(frame, -1), self._nearby(frame, 1))
+                if not (cut or this.is_repeat):
+                    self._ordinary.add(frame)
+            self._cuts[frame] = cut
+        return cut
+
+    def _nearby(self, frame: int, direction: int) -> list[Difference]:
+        found = (self._differences.get(frame + direction * step) for step in range(1, CUT_REACH + 1))
+        return [each for each in found if each and not each.is_repeat]
+
+    def shot(self, frame: int, within: range) -> range:
+        """The frames of `within` that no cut parts from this one."""
+        if self._ordinary.issuperset(within[1:-1]) and (len(within) == 1 or not self.starts_scene(within[-1])):
+            return within
+        start, stop = frame, frame + 1
+        while start > within.start and not self.starts_scene(start):
+            start -= 1
+        while stop < within.stop and not self.starts_scene(stop):
+            stop += 1
+        return range(start, stop)
+
+    def distinct(self, frame: int, shot: range) -> list[int]:
+        """This frame, and the nearest copy of each other picture in `shot`, in order."""
+        if self._ordinary.issuperset(shot[1:]):
+            return list(shot)
+        differences = self._differences
+        before = [each for each in range(shot.start, frame) if not differences[each + 1].is_repeat]
+        return [*before, frame, *(each for each in range(frame + 1, shot.stop) if not differences[each].is_repeat)]

@@ -1,0 +1,1 @@
+"""The collaborative filter: grouping along trajectories, 3D DCT shrinkage and aggregation."""

@@ -1,0 +1,229 @@
+"""Turns the overlapping patches' changes into one estimate for each pixel.
+
+Two rings of int32 collect a pass's work. `changes` gets each patch's change, times its weight and a window.
+`weights` gets only the weight, at the patch's corner; the window is spread from there afterwards, once a pixel and
+not once a patch. Integer sums do not depend on the order of their terms, so no schedule can change the result.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ungrain import lanes
+from ungrain.filters.core.launcher import Constants, Grid, Launcher
+from ungrain.filters.core.planes import Plane, Samples
+from ungrain.filters.core.rings import BORDER, PATCH, Frames, Ring, locate, tiles, to_stored
+from ungrain.lanes import LANES, Float, Int, Memory, Value
+
+_KAISER = np.kaiser(PATCH, 2.0)
+WINDOW = tuple(float(each) for each in _KAISER / _KAISER.max())
+CHANGE_SCALE = 16  # steps for each 8-bit step
+LARGEST_CHANGE = 250
+# A pixel's sum is at most its weight times CHANGE_SCALE * LARGEST_CHANGE, and so cannot have wrapped below this
+# weight, which is 500 patches of the greatest trust. A pixel that has more is left as it came.
+_HEAVIEST = 2**31 // (CHANGE_SCALE * 256)
+
+_SUMS = Samples("int32")
+_TOTAL_SCALE = 16  # a row of 2,048 tiles of 64 pixels, each changed by 250, comes to 2**29
+_TOTAL_WORDS = 16  # a cache line for each row, so that threads do not share one
+_AHEAD = 64  # samples: a cache line of bytes
+_RUN = (-8, -5, -3, -1, 1, 3, 5, 8)
+
+
+def lane_window() -> Value:
+    """`WINDOW[lane]`."""
+    inward = lanes.minimum(lanes.lane(), 7 - lanes.lane())
+    return lanes.where(inward < 2, lanes.where(inward == 0, *WINDOW[:2]), lanes.where(inward == 2, *WINDOW[2:4]))
+
+
+def _windowed(taps: list[Value]) -> Value:
+    total = (taps[3] + taps[4]).to_float()
+    for tap in range(3):
+        total = lanes.fma((taps[tap] + taps[7 - tap]).to_float(), WINDOW[tap], total)
+    return total
+
+
+def _gain(noisy_scale: Value, estimate_scale: Value) -> Value:
+    """A shader's division is inexact, but for powers of two: it can miss 1 where the scales are equal."""
+    return lanes.where(noisy_scale == estimate_scale, 1.0, noisy_scale / estimate_scale)
+
+
+def _in_flat_run(frames: Frames, index: Value) -> list[Value]:
+    """For each row of a tile: which pixels lie in a line of 17 equal ones, as in a black bar and never in noise."""
+    column = {down: frames.memory.row(index + frames.stride * down) for down in range(-BORDER, PATCH + BORDER)}
+    flat = []
+    for down in range(PATCH):
+        across = [frames.memory.row(index + frames.stride * down + step) == column[down] for step in _RUN]
+        upright = [column[down + step] == column[down] for step in _RUN]
+        for tests in (across, upright):
+            for test in tests[1:]:
+                tests[0] &= test
+        flat.append(across[0] | upright[0])
+    return flat
+
+
+@lanes.kernel
+def resolve(
+    top: Int,
+    columns: Int,
+    count: Int,
+    changes: Memory,
+    weights: Memory,
+    sum_cursor: Int,
+    noisy: Memory,
+    noisy_cursor: Int,
+    noisy_scale: Float,
+    offset: Float,
+    width: Int,
+    height: Int,
+    estimates: Memory,
+    estimate_cursor: Int,
+    estimate_scale: Float,
+    extra: Memory,
+    extra_cursor: Int,
+    *,
+    noisy_element: str,
+    estimate_element: str,
+    last: bool,
+    prefetching: bool = False,
+) -> None:
+    """Store a tile's estimate, and clear its changes.
+
+    `extra` is a ring that gets the estimate as bytes, to match on. In the `last` pass it is instead a table that
+    gets each row's total change and the number of pixels changed.
+    """
+    column, row, frame = locate(top, columns, count)
+    x, y = column * PATCH, row * PATCH
+    sums, source = Frames(changes, sum_cursor, "int32"), Frames(noisy, noisy_cursor, noisy_element)
+    at, noisy_at = sums.index(frame, x, y), source.index(frame, x, y)
+    corners = weights.view("int32")
+    if prefetching:
+        ahead, later = x + _AHEAD, Frames(estimates, estimate_cursor, estimate_element)
+        for ring in (sums, Frames(weights, sum_cursor, "int32"), later):
+            ring.prefetch_column(ring.index(frame, ahead, y))
+        source.prefetch_column(source.index(frame, ahead, y + BORDER * last))  # the rows that no tile has read yet
+    spread = [
+        _windowed([corners.row(at + sums.stride * down - left) for left in range(PATCH)])
+        for down in range(1 - PATCH, PATCH)
+    ]
+    moves = []
+    for down, total in enumerate(sums.patch(at)):
+        weight = _windowed(spread[down : down + PATCH])
+        moves.append(lanes.where(weight < _HEAVIEST, total.to_float() / lanes.fma(weight, CHANGE_SCALE, 1e-3), 0.0))
+    sums.store_patch(at, [lanes.lane() & 0] * PATCH)
+    if last:
+        moves = [lanes.where(flat, 0.0, move) for flat, move in zip(_in_flat_run(source, noisy_at), moves, strict=True)]
+
+    target, before = Frames(estimates, estimate_cursor, estimate_element), source.patch(noisy_at)
+    gain, step = _gain(noisy_scale, estimate_scale), 1.0 / estimate_scale
+    values = [lanes.fma(move, step, each.to_float() * gain) for each, move in zip(before, moves, strict=True)]
+    target.store_patch(target.index(frame, x, y), [to_stored(value, estimate_element) for value in values])
+    if last:
+        counted = [
+            lanes.where((y + down < height) & (x + lanes.lane() < width), moves[down], 0.0) for down in range(PATCH)
+        ]
+        changed = [lanes.where(move != 0.0, 1, 0) for move in counted]
+        place, totals = (frame * tiles_down(height) + row) * _TOTAL_WORDS, extra.view("int32")
+        totals.add(place, (lanes.sum_across(sum(counted[1:], counted[0])) * _TOTAL_SCALE).round())
+        totals.add(place + 1, lanes.sum_across(sum(changed[1:], changed[0])))
+    else:
+        small = Frames(extra, extra_cursor)
+        rows = [to_stored(lanes.fma(value, estimate_scale, offset), "uint8") for value in values]
+        small.store_patch(small.index(frame, x, y), rows)
+
+
+def tiles_down(height: Value) -> Value:
+    return height + PATCH - 1 >> 3
+
+
+@lanes.kernel
+def mean_change(top: Int, columns: Int, count: Int, totals: Memory, rows: Int, means: Memory) -> None:
+    """Reduce one frame's totals to the mean change of the pixels that changed."""
+    words = totals.view("int32")
+    sums = lanes.Variable(0.0, varying=True)
+    counts = lanes.Variable(0.0, varying=True)
+    for step in lanes.loop(rows + LANES - 1 >> 3):
+        row = step * LANES + lanes.lane()
+        at = (lanes.unit() * rows + lanes.minimum(row, rows - 1)) * _TOTAL_WORDS
+        sums.value += lanes.where(row < rows, words[at], 0).to_float()
+        counts.value += lanes.where(row < rows, words[at + 1], 0).to_float()
+    total, changed = lanes.sum_across(sums.value), lanes.sum_across(counts.value)
+    means[lanes.unit()] = total / (lanes.maximum(changed, 1.0) * _TOTAL_SCALE)
+
+
+@lanes.kernel
+def finish(
+    top: Int,
+    columns: Int,
+    count: Int,
+    weights: Memory,
+    sum_cursor: Int,
+    means: Memory,
+    noisy: Memory,
+    noisy_cursor: Int,
+    noisy_scale: Float,
+    estimates: Memory,
+    estimate_cursor: Int,
+    estimate_scale: Float,
+    *,
+    noisy_element: str,
+    estimate_element: str,
+    last: bool,
+) -> None:
+    """Clear a tile's weights. In the `last` pass, also give the frame back its mean, which a fade would else lose."""
+    column, row, frame = locate(top, columns, count)
+    x, y = column * PATCH, row * PATCH
+    sums = Frames(weights, sum_cursor, "int32")
+    sums.store_patch(sums.index(frame, x, y), [lanes.lane() & 0] * PATCH)
+    if last:
+        source, target = (
+            Frames(noisy, noisy_cursor, noisy_element),
+            Frames(estimates, estimate_cursor, estimate_element),
+        )
+        at, gain, mean = target.index(frame, x, y), _gain(noisy_scale, estimate_scale), means[frame] / estimate_scale
+        rows = []
+        for before, after in zip(source.patch(source.index(frame, x, y)), target.patch(at), strict=True):
+            value = after.to_float()
+            rows.append(
+                to_stored(lanes.where(value == before.to_float() * gain, value, value - mean), estimate_element)
+            )
+        target.store_patch(at, rows)
+
+
+class Aggregator:
+    """One plane's sums in one pass, and the estimates made from them."""
+
+    def __init__(
+        self, launcher: Launcher, plane: Plane, noisy: Ring, batch: int, spread: int, next_radius: int | None
+    ) -> None:
+        """Groups write `spread` frames each way. Those of the next pass, if there is one, read `next_radius`."""
+        backend, size, last = launcher.backend, (plane.width, plane.height), next_radius is None
+        self._plane, self._noisy, self._last = plane, noisy, last
+        self.changes, self.weights = (Ring(backend, *size, batch + 2 * spread, _SUMS) for _ in range(2))
+        self.estimates = Ring(backend, *size, batch + 2 * (next_radius or 0), plane.estimates)
+        self.bytes = None if last else Ring(backend, *size, self.estimates.slots)
+        self._totals = backend.buffer(batch * tiles(plane.height) * _TOTAL_WORDS * 4)
+        self._means = backend.buffer(max(batch, LANES) * 4)
+        constants = {"noisy_element": noisy.samples.element, "estimate_element": plane.estimates.element, "last": last}
+        variants: list[Constants] = [{"prefetching": True}, {}] if launcher.on_cpu else [{}]
+        self._resolve = launcher.prepare(resolve, variants, **constants)
+        self._mean_change = launcher.prepare(mean_change)
+        self._finish = launcher.prepare(finish, **constants)
+
+    def run(self, frames: range) -> None:
+        plane, first = self._plane, frames.start
+        grid = Grid(tiles(plane.width), tiles(plane.height), len(frames), BORDER)
+        noisy = (*self._noisy.at(first), plane.samples.scale)
+        estimates = (*self.estimates.at(first), plane.estimates.scale)
+        extra = self.bytes.at(first) if self.bytes else (self._totals, 0)
+        size = (plane.samples.offset, plane.width, plane.height)
+        self._resolve(grid, self.changes.at(first)[0], *self.weights.at(first), *noisy, *size, *estimates, *extra)
+        if self._last:
+            self._mean_change(Grid(1, 1, len(frames)), self._totals, grid.rows, self._means)
+            self._totals.backend.zero(self._totals)
+        self._finish(grid, *self.weights.at(first), self._means, *noisy, *estimates)
+
+    def clear(self) -> None:
+        """Drop what an abandoned run left behind."""
+        for buffer in (self.changes.buffer, self.weights.buffer, self._totals):
+            buffer.backend.zero(buffer)

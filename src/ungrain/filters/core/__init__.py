@@ -1,0 +1,1 @@
+"""What every stage is built from: the schedule, ring buffers and kernel launches."""

@@ -1,0 +1,170 @@
+"""Compiles the filters' kernels in the background, picks their best variants, and launches them in bands of rows."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import sys
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple, TypeAlias
+
+from ungrain._errors import UngrainError
+from ungrain.filters.core.rings import PATCH, Rows
+from ungrain.filters.transfer.threads import pool
+from ungrain.lanes import Kernel, Trace
+from ungrain.runtime import Accelerator, Backend, Buffer, DeviceMemoryError, Program
+from ungrain.runtime.tune import Budget, Result, TunableSet
+
+Argument: TypeAlias = Rows | Buffer | float
+
+Constants: TypeAlias = Mapping[str, Hashable]
+
+# Each for a GPU, then for a CPU. The rates err on the fast side, so that a job's length is never overestimated.
+_TRIAL_UNITS = (60_000, 10_000)
+_FASTEST_PIXEL_RATES = (2.5e9, 1.5e8)
+
+
+class Grid(NamedTuple):
+    """The units of a launch: `layers` grids, of which each row stands for `row_height` rows of the picture."""
+
+    columns: int
+    rows: int
+    layers: int
+    margin: int = 0  # picture rows above and below its own that a unit may touch
+    row_height: int = PATCH
+    lift: int = 0  # picture rows by which all of a unit's reach lies above its row
+
+
+def launch_in_bands(program: Program, grid: Grid, arguments: tuple[Argument, ...]) -> None:
+    """The kernel's first three arguments are filled in here: the band's first row, the columns and the count."""
+    limit = program.backend.largest_binding
+    large = [each for each in arguments if type(each) is Rows and each.buffer.nbytes > limit - 1024]
+    if not large:
+        whole = [each.buffer if type(each) is Rows else each for each in arguments]
+        program(grid.columns * grid.rows * grid.layers, 0, grid.columns, grid.layers, *whole)  # type: ignore[arg-type]
+        return
+    picture_rows = min((limit - 1024 - each.extra) // each.row_bytes for each in large)
+    rows = (picture_rows - 2 * grid.margin) // grid.row_height
+    if rows < 1:
+        raise UngrainError(
+            f"frames this wide need more than the {limit >> 20} MiB that this device can bind: use -d cpu"
+        )
+    for top in range(0, grid.rows, rows):
+        bottom = min(top + rows, grid.rows)
+        band = (top * grid.row_height - grid.lift - grid.margin, bottom * grid.row_height - grid.lift + grid.margin)
+        narrowed = [
+            (each.band(*band) if each in large else each.buffer) if isinstance(each, Rows) else each
+            for each in arguments
+        ]
+        program(grid.columns * (bottom - top) * grid.layers, top, grid.columns, grid.layers, *narrowed)
+
+
+class Launch:
+    """One kernel, which is ready by the time that it is first called."""
+
+    def __init__(self, backend: Backend, trace: Trace, group_size: int | None = None) -> None:
+        self.trace = trace
+        self._backend, self._group_size = backend, group_size
+        self._compiling: Future[Program] | None = None
+        self._program: Program | None = None
+
+    def start_compiling(self) -> Future[Program]:
+        if self._compiling is None:
+            self._compiling = pool("compiler").submit(self._backend.compile, self.trace, group_size=self._group_size)
+        return self._compiling
+
+    def __call__(self, grid: Grid, *arguments: Argument) -> None:
+        self._program = self._program or self.start_compiling().result()
+        launch_in_bands(self._program, grid, arguments)
+
+
+class TunedLaunch(Launch):
+    """A kernel with variants that all give the same bytes. If it is tuned, that is on a copy of its first launch."""
+
+    def __init__(self, launcher: Launcher, kernel: Kernel, constants: Constants, variants: Sequence[Constants]) -> None:
+        backend = self._backend = launcher.backend
+        self._launcher, self._kernel, self._constants = launcher, kernel, constants
+        key = (launcher.size_class, *(f"{name}={_brief(value)}" for name, value in constants.items()))
+        self._set = TunableSet(
+            kernel.name,
+            key=lambda *_: key,
+            inputs=self._stand_ins,
+            backend=backend,
+            source=sys.modules["ungrain.filters"],
+            setup_seconds=1.0,
+        )
+        self._variants: dict[str, Callable[[], Launch]] = {}
+        for variant in variants:
+            for size in backend.group_sizes:
+                self._add(variant, size)
+        self._choice = self._set.resolve(mode="off" if launcher.mode == "off" else "cached")
+        self._settled = launcher.mode not in ("auto", "now")
+        self.trace = self._variants[self._choice.name]().trace
+
+    def _add(self, variant: Constants, group_size: int) -> None:
+        @cache
+        def launch() -> Launch:
+            return Launch(self._backend, self._kernel.trace(**self._constants, **variant), group_size)
+
+        name = ", ".join([*(name.replace("_", " ") for name, on in variant.items() if on), f"{group_size} a group"])
+        self._variants[name] = launch
+        self._set.add(lambda *arguments: launch()(*arguments), name=name)
+
+    def start_compiling(self) -> Future[Program]:
+        return self._variants[self._choice.name]().start_compiling()
+
+    def _stand_ins(self, grid: Grid, *arguments: Argument) -> tuple[object, ...]:
+        """The top of the launch, enough of it to fill the device, on copies of the memory that it reaches."""
+        units = _TRIAL_UNITS[self._backend.accelerator is Accelerator.CPU]
+        grid = grid._replace(rows=min(grid.rows, -(-units // (grid.columns * grid.layers))))
+
+        def copied(buffer: Buffer) -> Buffer:
+            copy = self._backend.buffer(buffer.nbytes)
+            self._backend.copy(copy, buffer)
+            return copy
+
+        def stand_in(each: Argument) -> Argument:
+            if isinstance(each, Rows):
+                end = each.origin + (grid.rows * grid.row_height + grid.margin) * each.row_bytes + each.extra
+                return replace(each, buffer=copied(each.buffer.slice(0, min(end, each.buffer.nbytes))))
+            return copied(each) if isinstance(each, Buffer) else each
+
+        return (grid, *map(stand_in, arguments))
+
+    def __call__(self, grid: Grid, *arguments: Argument) -> None:
+        if not self._settled:
+            self._settled = True
+            if self._launcher.mode == "now":
+                self._launcher.results.append(self._set.tune(grid, *arguments))
+            with contextlib.suppress(DeviceMemoryError, MemoryError):  # no room for the copies: go on untuned
+                self._choice = self._set.resolve(grid, *arguments, budget=self._launcher.budget)
+        self._choice(grid, *arguments)
+
+
+def _brief(value: Hashable) -> str:
+    text = str(value)
+    return text if len(text) < 20 else hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
+class Launcher:
+    """`mode` is one of `--tune`'s, or "now" to tune every kernel afresh and list it in `results`."""
+
+    def __init__(self, backend: Backend, mode: str = "off", pixels: int = 0, frames: int | None = None) -> None:
+        self.backend, self.mode = backend, mode
+        self.on_cpu = backend.accelerator is Accelerator.CPU
+        self.size_class = "SD" if pixels < 700_000 else "HD" if pixels < 4_000_000 else "UHD"
+        self.budget = Budget.for_job(frames and frames * pixels / _FASTEST_PIXEL_RATES[self.on_cpu])
+        self.launches: dict[Hashable, Launch] = {}
+        self.results: list[Result] = []
+
+    def prepare(self, kernel: Kernel, variants: Sequence[Constants] = (), /, **constants: Hashable) -> Launch:
+        """With `variants`, which are further constants, the kernel is tuned among them and the group sizes."""
+        key = (kernel, bool(variants), *constants.items())
+        if key not in self.launches:
+            tuned = variants and TunedLaunch(self, kernel, constants, variants)
+            self.launches[key] = tuned or Launch(self.backend, kernel.trace(**constants))
+            self.launches[key].start_compiling()
+        return self.launches[key]

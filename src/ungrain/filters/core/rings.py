@@ -1,0 +1,114 @@
+"""Rings hold one plane of the last few frames on the device.
+
+Frame t lives in slot t % slots. Memory runs row, slot, column, so that a band of rows from all the frames is one
+range of bytes: that is what lets a kernel work on a ring larger than the device can bind.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ungrain import lanes
+from ungrain.filters.core.planes import BYTES, Samples
+from ungrain.lanes import Memory, Value
+from ungrain.runtime import Backend, Buffer
+
+PATCH = 8
+BORDER = 8  # samples on every side, so that no kernel checks an edge
+
+
+def tiles(length: int) -> int:
+    return -(-length // PATCH)
+
+
+def _pitch(width: int) -> int:
+    # An odd number of cache lines keeps a patch's rows and frames from falling into one cache set.
+    return (-(-(tiles(width) * PATCH + 2 * BORDER) // 64) | 1) * 64
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    """A kernel argument that can be narrowed to a band of picture rows."""
+
+    buffer: Buffer
+    origin: int  # the byte at which row 0 starts
+    row_bytes: int
+    extra: int = 0  # bytes beyond the band's last row that are touched too
+
+    def band(self, top: int, bottom: int) -> Buffer:
+        return self.buffer.window(
+            self.origin + top * self.row_bytes, self.origin + bottom * self.row_bytes + self.extra
+        )
+
+
+class Ring:
+    def __init__(self, backend: Backend, width: int, height: int, slots: int, samples: Samples = BYTES) -> None:
+        self.width, self.height, self.slots, self.samples = width, height, slots, samples
+        if slots > 255:
+            raise ValueError(f"a ring's cursor counts up to 255 slots, not {slots}")
+        self.pitch = _pitch(width)
+        row_bytes = self.pitch * slots * samples.size
+        nbytes = row_bytes * (tiles(height) * PATCH + 2 * BORDER)
+        if nbytes // samples.size >= 2**31:
+            raise MemoryError(f"{slots} frames of {width}x{height} are more than a kernel can index")
+        self.buffer = backend.buffer(nbytes)
+        self._rows = Rows(self.buffer, BORDER * row_bytes, row_bytes)
+
+    def at(self, frame: int) -> tuple[Rows, int]:
+        """The two arguments from which a kernel makes a `Frames` whose frame 0 is `frame`."""
+        return self._rows, self.pitch // 64 << 16 | self.slots << 8 | frame % self.slots
+
+    def whole(self, frame: int) -> tuple[Buffer, int]:
+        """Like `at`, for a small ring whose rows are not those of the launch."""
+        return self.buffer, self.at(frame)[1]
+
+
+class Frames:
+    """A kernel's view of a ring. Frames count from the one given to `Ring.at`, within one turn either way."""
+
+    def __init__(self, memory: Memory, cursor: Value, element: str = "uint8") -> None:
+        self.memory = memory.view(element)
+        self._pitch = (cursor >> 16) * 64
+        self._slots = cursor >> 8 & 255
+        self._first = cursor & 255
+        self.stride = self._pitch * self._slots
+
+    def start(self, frame: Value | int) -> Value:
+        """The index of the sample at (0, 0)."""
+        slot = self._first + frame
+        slot += lanes.where(slot < 0, self._slots, lanes.where(slot >= self._slots, -self._slots, 0))
+        return slot * self._pitch + (self.stride + 1) * BORDER
+
+    def index(self, frame: Value | int, x: Value, y: Value) -> Value:
+        return self.start(frame) + y * self.stride + x
+
+    def patch(self, index: Value) -> list[Value]:
+        return [self.memory.row(index + self.stride * row) for row in range(PATCH)]
+
+    def prefetch_column(self, index: Value) -> None:
+        """A CPU does not foresee eight rows that lie so far apart."""
+        for row in range(PATCH):
+            self.memory.prefetch(index + self.stride * row)
+
+    def store_patch(self, index: Value, rows: list[Value]) -> None:
+        for row, values in enumerate(rows):
+            self.memory.store_row(index + self.stride * row, values)
+
+
+def locate(top: Value, columns: Value, count: Value, *, frames_first: bool = False) -> tuple[Value, Value, Value]:
+    """This unit's column, row and frame (or job) in a launch of `count` grids that starts at row `top`.
+
+    With `frames_first`, consecutive units work on one place in successive frames, which suits a CPU's cache.
+    """
+    inner, outer = (count, columns) if frames_first else (columns, count)
+    rest = lanes.unit() // inner
+    row = rest // outer
+    first, second = lanes.unit() - rest * inner, rest - row * outer
+    return (second, row + top, first) if frames_first else (first, row + top, second)
+
+
+def to_stored(value: Value, element: str) -> Value:
+    """Round and clamp a float if the element is an integer."""
+    if element == "float32":
+        return value
+    return lanes.clamp(value, 0.0, 255.0 if element == "uint8" else 65535.0).round()

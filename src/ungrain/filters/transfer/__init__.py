@@ -1,0 +1,1 @@
+"""Frames between the host, packed device buffers and ring buffers."""

@@ -1,0 +1,1 @@
+"""The commands beside denoising: measure, preview, demo and tune."""

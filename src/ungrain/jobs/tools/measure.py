@@ -1,0 +1,70 @@
+"""Measuring a file's scenes and noise, without filtering it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ungrain._errors import UngrainError
+from ungrain.filters.analysis.profile import Profile
+from ungrain.filters.analysis.scene_stats import Scene, joined
+from ungrain.filters.meter import Meter
+from ungrain.jobs.file import Listener
+from ungrain.jobs.output import AtomicOutput, check_targets
+from ungrain.jobs.span import Span
+from ungrain.jobs.tools.plots import check_plot, draw_plot
+from ungrain.runtime import Backend
+from ungrain.video.handles import wrap_os_errors
+from ungrain.video.info import VideoInfo
+from ungrain.video.opening import open_source
+from ungrain.video.options import InputOptions
+
+
+@dataclass(frozen=True)
+class Measurement:
+    info: VideoInfo
+    scenes: list[Scene]
+
+
+def measure(
+    path: Path,
+    get_backend: Callable[[], Backend],
+    listener: Listener,
+    *,
+    reading: InputOptions,
+    span: Span,
+    plot: Path | None,
+    overwrite: bool,
+) -> Measurement:
+    with contextlib.ExitStack() as stack:
+        source = stack.enter_context(open_source(path, reading))
+        source.check(span.stop)
+        if plot is not None:
+            check_plot(plot)
+            check_targets([plot], source.files(), overwrite=overwrite)
+            draft = stack.enter_context(AtomicOutput(plot, overwrite=overwrite))
+        backend = get_backend()
+        meter, profile = Meter(backend, source.info.layout), Profile(source.info.layout)
+        listener.begin(backend, span.length(source.estimate))
+
+        first, end = max(0, span.start - meter.reach), None if span.stop is None else span.stop + meter.reach
+        frames = stack.enter_context(contextlib.closing(source.frames(first, end)))
+        scenes: list[Scene] = []
+        for done, frame in enumerate(meter.run((frame.planes for frame in frames), first, *span), 1):
+            scenes[-1:] = joined([*scenes[-1:], frame])
+            profile.add(frame)
+            listener.advance(done)
+
+        for loss in source.losses:
+            listener.warn(loss)
+        if not scenes:
+            raise UngrainError(f"{source.name} ends before frame {span.start}")
+        if span.stop is not None and scenes[-1].end < span.stop:
+            listener.warn(f"{source.name} has only {scenes[-1].end} frames, so the range ends there")
+        if plot is not None:
+            with wrap_os_errors("write", str(plot)):
+                draft.path.write_bytes(draw_plot(profile.charts(), [scene.start for scene in scenes[1:]]))
+            draft.commit(source.files())
+        return Measurement(source.info, scenes)

@@ -1,0 +1,57 @@
+"""Frames as upright 8-bit RGB, and as PNG."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ungrain._format import Layout, Planes
+from ungrain.video.containers.ffmpeg import av
+from ungrain.video.convert import Conversion
+from ungrain.video.info import VideoInfo
+
+Picture = NDArray[np.uint8]  # rows, columns, RGB
+
+_GAP = 8
+_BACKGROUND = 24
+
+
+def _corner(info: VideoInfo) -> list[int]:
+    matrix = info.display_matrix
+    return [1, 0, 0, 1] if matrix is None else [round(matrix[index] / 65536) for index in (0, 1, 3, 4)]
+
+
+def pixel_aspect(info: VideoInfo) -> float:
+    """Of the pictures, which may have been turned."""
+    aspect = float(info.aspect or 1)
+    return aspect if _corner(info)[0] else 1 / aspect
+
+
+def picture_of(planes: Planes, info: VideoInfo, layout: Layout) -> Picture:
+    """`layout` is that of the planes, and may be deeper than the video's."""
+    rgb = replace(layout, color="rgb", bits=8, subsampling=(0, 0), alpha=False)
+    picture: NDArray[Any] = np.stack(Conversion(replace(info, layout=layout), rgb)(planes), axis=-1)
+    a, b, c, d = _corner(info)
+    if a == 0:
+        picture, a, d = picture.swapaxes(0, 1), c, b
+    return np.ascontiguousarray(picture[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])
+
+
+def side_by_side(pairs: list[tuple[Picture, Picture]]) -> Picture:
+    """A row for each pair."""
+    height, width, _ = pairs[0][0].shape
+    sheet = np.full((len(pairs) * (height + _GAP) - _GAP, 2 * width + _GAP, 3), _BACKGROUND, np.uint8)
+    for top, (left, right) in zip(range(0, len(sheet), height + _GAP), pairs, strict=True):
+        sheet[top : top + height, :width], sheet[top : top + height, -width:] = left, right
+    return sheet
+
+
+def png(picture: Picture) -> bytes:
+    encoder = av.CodecContext.create("png", "w")
+    encoder.height, encoder.width, encoder.pix_fmt = *picture.shape[:2], "rgb24"
+    encoder.options = {"pred": "mixed", "compression_level": "3"}
+    packets = [*encoder.encode(av.VideoFrame.from_ndarray(picture, "rgb24")), *encoder.encode(None)]
+    return b"".join(map(bytes, packets))

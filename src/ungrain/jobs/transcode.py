@@ -1,0 +1,181 @@
+"""Reading, filtering and writing side by side, joined by short queues so that memory stays flat."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import TYPE_CHECKING
+
+from ungrain.video.info import Frame, Sink, Source
+
+if TYPE_CHECKING:
+    from ungrain._format import Planes
+    from ungrain.filters.engine import Engine
+
+_QUEUE_BYTES = 104 << 20
+_LONGEST_QUEUE = 32  # frames: the engine takes and gives them in bursts
+_JOIN_SECONDS = 1.0
+
+
+def queue_length(frame_bytes: int) -> int:
+    return max(2, min(_LONGEST_QUEUE, _QUEUE_BYTES // frame_bytes))
+
+
+@dataclass
+class Timings:
+    """Frames written, and the seconds that passed in all and that the filter spent waiting on each side."""
+
+    frames: int = 0
+    seconds: float = 0.0
+    awaiting_input: float = 0.0
+    awaiting_output: float = 0.0
+
+
+class _Stopped(Exception):
+    """Another stage failed."""
+
+
+class _Channel:
+    """A bounded queue from one thread to another, which any thread can break. None ends the frames."""
+
+    def __init__(self, length: int) -> None:
+        self._frames: SimpleQueue[Frame | None] = SimpleQueue()
+        self._room: SimpleQueue[None] = SimpleQueue()
+        self._broken = False
+        for _ in range(length):
+            self._room.put(None)
+
+    def put(self, frame: Frame | None) -> None:
+        self._room.get()
+        if self._broken:
+            raise _Stopped
+        self._frames.put(frame)
+
+    def get(self) -> Frame | None:
+        frame = self._frames.get()
+        if self._broken:
+            raise _Stopped
+        self._room.put(None)
+        return frame
+
+    def abort(self) -> None:
+        self._broken = True
+        self._frames.put(None)
+        self._room.put(None)
+
+
+class Transcode:
+    """Carries frames start..stop-1 of a source through an engine into a sink, once. It finishes and closes the sink.
+
+    The engine runs in the calling thread. The first failure of any stage stops the others, and is raised by `run`.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        engine: Engine,
+        sink: Sink,
+        start: int = 0,
+        stop: int | None = None,
+        *,
+        run: Callable[..., Generator[Planes, None, None]] | None = None,  # in place of the engine's
+    ) -> None:
+        self._run = run or engine.run
+        self._source, self._engine, self._sink = source, engine, sink
+        self._start, self._stop = start, stop
+        self._first = max(0, start - engine.reach)
+        length = queue_length(source.info.layout.nbytes)
+        self._incoming, self._outgoing = _Channel(length), _Channel(length)
+        self._times: deque[tuple[int, int]] = deque()
+        self._errors: list[BaseException] = []
+        self._tally = Timings()
+
+    def run(self, progress: Callable[[int], None] | None = None) -> Timings:
+        """`progress` is called from the writing thread with the number of frames written."""
+        began = time.perf_counter()
+        reader = self._spawn("read", self._read)
+        writer = self._spawn("write", lambda: self._write(progress))
+        try:
+            self._filter()
+            filtered = time.perf_counter()
+            writer.join()
+            self._tally.awaiting_output += time.perf_counter() - filtered
+        except _Stopped:
+            pass
+        except BaseException as error:
+            self._errors.insert(0, error)
+        finally:
+            self._abort()
+            deadline = time.monotonic() + _JOIN_SECONDS
+            for thread in (reader, writer):
+                thread.join(max(0, deadline - time.monotonic()))
+        if self._errors:
+            raise self._errors[0]
+        self._tally.seconds = time.perf_counter() - began
+        return self._tally
+
+    def _spawn(self, name: str, work: Callable[[], None]) -> threading.Thread:
+        def guarded() -> None:
+            try:
+                work()
+            except _Stopped:
+                pass
+            except BaseException as error:
+                self._errors.append(error)
+                self._abort()
+
+        # Daemons, since a thread inside an encoder or a write to standard output cannot be stopped.
+        thread = threading.Thread(target=guarded, name=f"ungrain-{name}", daemon=True)
+        thread.start()
+        return thread
+
+    def _abort(self) -> None:
+        self._incoming.abort()
+        self._outgoing.abort()
+        self._source.cancel()
+        self._sink.cancel()
+
+    def _read(self) -> None:
+        end = None if self._stop is None else self._stop + self._engine.reach
+        with contextlib.closing(self._source.frames(self._first, end, self._engine.blank_frame)) as frames:
+            for frame in frames:
+                self._incoming.put(frame)
+        self._incoming.put(None)
+
+    def _arrivals(self) -> Iterator[Planes]:
+        number = self._first
+        while True:
+            began = time.perf_counter()
+            frame = self._incoming.get()
+            self._tally.awaiting_input += time.perf_counter() - began
+            if frame is None:
+                return
+            if number >= self._start:
+                self._times.append((frame.pts, frame.duration))
+            number += 1
+            yield frame.planes
+
+    def _filter(self) -> None:
+        arrivals = self._arrivals()
+        with contextlib.closing(self._run(arrivals, self._first, self._start, self._stop)) as results:
+            for planes in results:
+                began = time.perf_counter()
+                self._outgoing.put(Frame(planes, *self._times.popleft()))
+                self._tally.awaiting_output += time.perf_counter() - began
+        deque(arrivals, maxlen=0)  # the reader ends by itself, so that a fault near the end is seen on every run
+        self._outgoing.put(None)
+
+    def _write(self, progress: Callable[[int], None] | None) -> None:
+        with contextlib.closing(self._sink):
+            while (frame := self._outgoing.get()) is not None:
+                self._sink.write(frame)
+                self._tally.frames += 1
+                if progress:
+                    progress(self._tally.frames)
+            if self._tally.frames:
+                self._sink.finish()

@@ -1,0 +1,123 @@
+"""What runs in a worker: a process of ours that takes tasks from a pipe or from a local scheduler, or any of Dask's."""
+
+from __future__ import annotations
+
+import json
+import os
+import pickle
+import sys
+import threading
+from functools import partial
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from ungrain._errors import UngrainError
+from ungrain.jobs.workers.pool import DeviceSpec, Task, attempt
+from ungrain.jobs.workers.startup import start_backend
+
+if TYPE_CHECKING:
+    from ungrain.jobs.workers.context import WorkerContext
+
+LOOPBACK = "127.0.0.1"
+QUIET_DASK = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    "distributed.worker.profile.enabled": False,  # it samples a hundred times a second, for a dashboard
+    "distributed.admin.tick.interval": "1s",
+}
+_SWITCH_SECONDS = 0.0005  # as in the command: a thread's default wait for its turn is five frames on a GPU
+
+_own_seat = DeviceSpec()
+_workshops: dict[str, WorkerContext] = {}
+_one_at_a_time = threading.Lock()  # a Dask worker may have several threads, and has one device
+
+
+def main() -> None:
+    """The body of `start_worker`'s process."""
+    global _own_seat
+    name, seat, scheduler = json.loads(sys.argv[2])
+    _own_seat = DeviceSpec(*seat)
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # a library that prints must not write into the replies
+    tasks: SimpleQueue[Task] = SimpleQueue()
+    threading.Thread(target=_take_tasks, args=(tasks,), daemon=True).start()
+    if scheduler:
+        _serve_dask(name, scheduler)
+        _leave()
+    workshop, lock = _workshop(name, _own_seat), threading.Lock()
+
+    def tell(kind: str, value: Any) -> None:
+        with lock:
+            try:
+                pickle.dump((kind, value), replies)
+                replies.flush()
+            except BrokenPipeError:
+                _leave()
+
+    while True:
+        tell("outcome", attempt(tasks.get(), workshop, tell))
+
+
+def _take_tasks(tasks: SimpleQueue[Task]) -> None:
+    """Ends the process when its parent has gone, however that went."""
+    try:
+        with open(0, "rb", closefd=False) as requests:
+            while requests.peek(1):
+                tasks.put(pickle.load(requests))
+    finally:
+        _leave()
+
+
+def _leave() -> NoReturn:
+    if output := sys.modules.get("ungrain.jobs.output"):
+        output.discard_unfinished()  # the file of a batch
+    os._exit(0)
+
+
+def _workshop(name: str, seat: DeviceSpec) -> WorkerContext:
+    """The process keeps one, and with it one engine."""
+    key = repr(seat)
+    if key not in _workshops:
+        from ungrain.jobs.workers.context import WorkerContext
+
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        _workshops.clear()
+        _workshops[key] = WorkerContext(lambda: start_backend(*seat).result(), name)
+    return _workshops[key]
+
+
+def _serve_dask(name: str, scheduler: str) -> None:
+    import asyncio
+    import logging
+
+    import dask
+    from distributed import Worker
+
+    async def serve() -> None:
+        places = {"host": LOOPBACK, "protocol": "tcp", "dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
+        async with Worker(scheduler, name=name, nthreads=1, memory_limit=0, **places) as worker:
+            worker.http_server.stop()  # Dask opens it even with no dashboard
+            await worker.finished()
+
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    with dask.config.set(QUIET_DASK):
+        asyncio.run(serve())
+
+
+def run_on_dask(pickled: bytes, seat: DeviceSpec | None, topic: str) -> bytes:
+    """Tasks and outcomes travel as bytes, so that the scheduler need import nothing heavy."""
+    from distributed import get_worker
+
+    worker = get_worker()
+    with _one_at_a_time:
+        workshop = _workshop(str(worker.name), seat or _own_seat)
+        tell = partial(_tell_dask, worker, worker.get_current_task(), topic)
+        return pickle.dumps(attempt(pickle.loads(pickled), workshop, tell))
+
+
+def _tell_dask(worker: Any, key: str, topic: str, kind: str, value: Any) -> None:
+    # Dask cannot stop a thread. It only marks the task, when its client cancels it or is gone.
+    task = worker.state.tasks.get(key)
+    if task is None or task.state == "cancelled" or worker.status.name.startswith("clos"):
+        raise UngrainError("the job was cancelled")
+    worker.log_event(topic, [key, kind, value])

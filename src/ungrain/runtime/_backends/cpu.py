@@ -1,0 +1,196 @@
+"""The CPU backend: kernels compiled by LLVM, run on every core that the process may use."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import math
+import mmap
+import os
+import platform
+import struct
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ungrain.lanes import LANES, Trace
+from ungrain.lanes._ir import Kind
+from ungrain.lanes._llvm import print_llvm
+from ungrain.runtime._backend import Argument, Backend, Buffer, Event, Finished, Program
+from ungrain.runtime._backends.thread_pool import COPY_CHUNK, SpinPool, team_source
+from ungrain.runtime._cache import compiled
+from ungrain.runtime._devices import Capabilities, DeviceInfo
+from ungrain.runtime._selectors import Accelerator, Device
+
+_ENTRY_POINT = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+_FIELDS = {None: "Q", Kind.INT: "i4x", Kind.FLOAT: "f4x"}
+_CHUNKS_A_THREAD = 8  # enough to even out cores of different speeds
+_WORTH_SHARING = 200e-6  # seconds of work
+_HUGE_PAGE = 2 << 20
+
+_llvm_lock = threading.Lock()  # LLVM's target machine is not safe to share
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, within its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, math.ceil(int(quota) / int(period)))
+    return cores
+
+
+def _processor_name() -> str:
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
+        for line in lines:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+class _Allocation(NamedTuple):
+    data: NDArray[np.uint8]
+    address: int
+
+
+class _CpuProgram(Program):
+    backend: CpuBackend
+
+    def __init__(self, backend: CpuBackend, trace: Trace, source: str, engine: Any, group_size: int) -> None:
+        super().__init__(backend, trace, source)
+        self._engine = engine  # owns the machine code
+        self._address = engine.get_function_address(f"{trace.name}_run")
+        self._entry = _ENTRY_POINT(self._address)
+        self._seconds_a_unit = math.inf  # in the last launch
+        self._job = struct.Struct("=4i" + "".join(_FIELDS[parameter.kind] for parameter in trace.parameters))
+        self._group_size = group_size
+
+    def _launch(self, units: int, arguments: Sequence[Argument]) -> None:
+        threads = min(self.backend.threads, units) if units * self._seconds_a_unit > _WORTH_SHARING else 1
+        chunk = min(self._group_size, -(-units // (threads * _CHUNKS_A_THREAD)))
+        values = list[Any](arguments)
+        for at in self._memory:
+            values[at] = values[at]._allocation.address + values[at]._offset
+        job = ctypes.create_string_buffer(self._job.pack(0, units, chunk, threads, *values))
+        started = time.perf_counter()
+        if threads > 1:
+            self.backend._team.run(self._address, job)
+        else:
+            self._entry(job, self.backend._team.locks)
+        self._seconds_a_unit = (time.perf_counter() - started) * threads / units
+
+
+class CpuBackend(Backend):
+    group_sizes = (256, 64, 1024)
+
+    def __init__(self, threads: int | None = None) -> None:
+        import llvmlite.binding as llvm
+
+        super().__init__(find_devices(Accelerator.CPU)[0])
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        self.threads = threads or usable_cores()
+        self._llvm = llvm
+        self._model = llvm.get_host_cpu_name()
+        self._features = llvm.get_host_cpu_features()
+        self.fingerprint = f"{self._model} {self._features.flatten()} LLVM {llvm.llvm_version_info} small"
+        self._team = SpinPool(self.threads, self._load(team_source(x86="sse2" in self._features)).get_function_address)
+
+    def zero(self, buffer: Buffer) -> None:
+        self._bytes(buffer)[:] = 0
+
+    def synchronize(self) -> None:
+        """Every call has done its work by the time it returns."""
+
+    def time(self, work: Callable[[], object]) -> float:
+        started = time.perf_counter()
+        work()
+        return time.perf_counter() - started
+
+    @staticmethod
+    def _bytes(buffer: Buffer) -> NDArray[np.uint8]:
+        data: NDArray[np.uint8] = buffer._allocation.data
+        return data[buffer._offset : buffer._offset + buffer.nbytes]
+
+    def _allocate(self, nbytes: int, staging: bool) -> _Allocation:
+        # NumPy asks for huge pages, which matter: the filters touch rows of many frames at once.
+        alignment = _HUGE_PAGE if nbytes > 2 * _HUGE_PAGE else mmap.PAGESIZE
+        spare = np.zeros(nbytes + alignment, np.uint8)
+        data = spare[-spare.ctypes.data % alignment :]
+        return _Allocation(data, data.ctypes.data)
+
+    def _upload(self, buffer: Buffer, data: NDArray[np.uint8]) -> Event:
+        return self._move(self._bytes(buffer)[: data.size], data)
+
+    def _download(self, buffer: Buffer, data: NDArray[np.uint8]) -> Event:
+        return self._move(data, self._bytes(buffer)[: data.size])
+
+    def _move(self, target: NDArray[np.uint8], source: NDArray[np.uint8]) -> Event:
+        if self.threads > 2 and target.size > 3 * COPY_CHUNK and not np.may_share_memory(target, source):
+            self._team.copy(target.ctypes.data, source.ctypes.data, target.size)
+        else:
+            target[:] = source
+        return Finished()
+
+    def _copy(self, target: Buffer, source: Buffer) -> None:
+        self._upload(target, self._bytes(source))
+
+    def _target_machine(self) -> Any:
+        target = self._llvm.Target.from_triple(self._llvm.get_process_triple())
+        # The small model reaches constants without first loading their address. It needs a kernel's sections close
+        # together, which llvmlite's own memory manager sees to.
+        return target.create_target_machine(
+            cpu=self._model, features=self._features.flatten(), opt=2, reloc="pic", codemodel="small", jit=True
+        )
+
+    def _optimised(self, source: str, machine: Any) -> Any:
+        module = self._llvm.parse_assembly(source)
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        tuning = self._llvm.create_pipeline_tuning_options(speed_level=1)
+        tuning.loop_vectorization = tuning.slp_vectorization = False
+        passes = self._llvm.create_pass_builder(machine, tuning)
+        passes.getModulePassManager().run(module, passes)
+        return module
+
+    def _load(self, source: str) -> Any:
+        """An engine that owns the machine code."""
+        llvm = self._llvm
+        with _llvm_lock:
+            machine = self._target_machine()
+            code = compiled(source, self.fingerprint, lambda: machine.emit_object(self._optimised(source, machine)))
+            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True)
+            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            engine.finalize_object()
+        return engine
+
+    def _compile(self, trace: Trace, group_size: int) -> Program:
+        source = print_llvm(trace, frozenset(name for name, present in self._features.items() if present))
+        return _CpuProgram(self, trace, source, self._load(source), group_size)
+
+
+def find_devices(accelerator: Accelerator) -> list[DeviceInfo]:
+    import llvmlite.binding as llvm
+
+    memory = None
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    capabilities = Capabilities(
+        async_compute=False,
+        async_transfer=False,
+        peer_to_peer=False,
+        subgroup_size=LANES,
+        subgroup_shuffles=True,
+        total_memory=memory,
+        driver_version="LLVM " + ".".join(map(str, llvm.llvm_version_info)),
+    )
+    return [DeviceInfo(accelerator, Device("cpu"), _processor_name(), capabilities)]
+
+
+def open_device(info: DeviceInfo) -> CpuBackend:
+    return CpuBackend()

@@ -1,0 +1,330 @@
+"""The backend for Vulkan, Metal and DX12, through wgpu."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import struct
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ungrain import lanes
+from ungrain._errors import UngrainError
+from ungrain.lanes import Int, Memory, Trace
+from ungrain.lanes._ir import Kind
+from ungrain.lanes._wgsl import print_wgsl
+from ungrain.runtime._backend import SLACK, Argument, Backend, Buffer, DeviceMemoryError, Event, Finished, Program
+from ungrain.runtime._backends import vulkan
+from ungrain.runtime._backends.wgpu_native import VERSION, Adapter, Gpu, Handle, adapters, lib
+from ungrain.runtime._backends.wgpu_queue import ARGUMENT_BYTES, LARGEST_TRANSFER, Batches
+from ungrain.runtime._devices import Capabilities, DeviceInfo, numbered
+from ungrain.runtime._selectors import Accelerator
+
+_FIELDS = {None: "II", Kind.INT: "i", Kind.FLOAT: "f"}
+_STORAGE = lib.WGPUBufferUsage_Storage | lib.WGPUBufferUsage_CopySrc | lib.WGPUBufferUsage_CopyDst
+_CLOCK = lib.WGPUFeatureName_TimestampQuery, lib.WGPUNativeFeature_TimestampQueryInsideEncoders
+_BIND_GROUPS_KEPT = 8192
+_WINDOW_STEP = 256  # no device needs a binding to start on a coarser boundary
+
+_serials = count()
+
+
+@lanes.kernel
+def _put_bytes(target: Memory, length: Int, packed: Int) -> None:
+    """wgpu copies whole words only. This writes the up to three bytes at either end."""
+    at = lanes.lane()
+    target.view("uint8").store(at, packed >> (at & 3) * 8, where=at < length)
+
+
+@lanes.kernel
+def _copy_bytes(target: Memory, source: Memory, length: Int) -> None:
+    at = lanes.unit() * lanes.LANES + lanes.lane()
+    target.view("uint8").store(at, source.view("uint8")[lanes.minimum(at, length - 1)], where=at < length)
+
+
+@lanes.kernel
+def _copy_into_words(target: Memory, source: Memory, words: Int) -> None:
+    at = lanes.minimum(lanes.unit() * lanes.LANES + lanes.lane(), words - 1)
+    a, b, c, d = (source.view("uint8")[at * 4 + byte] << 8 * byte for byte in range(4))
+    target.view("int32")[at] = a | b | c | d
+
+
+class _Allocation:
+    __slots__ = ("__weakref__", "handle", "serial", "size")
+
+    def __init__(self, handle: Handle, size: int) -> None:
+        self.handle, self.size, self.serial = handle, size, next(_serials)
+
+
+class _WgpuProgram(Program):
+    backend: WgpuBackend
+
+    def __init__(self, backend: WgpuBackend, trace: Trace, group_size: int) -> None:
+        hints = backend.hints
+        source = print_wgsl(
+            trace,
+            group_size,
+            subgroups=hints.subgroup_operations,
+            packed_dot=hints.packed_dot_product,
+            shared_memory=hints.shared_memory,
+        )
+        super().__init__(backend, trace, source)
+        self._packing = struct.Struct("=II" + "".join(_FIELDS[each.kind] for each in trace.parameters))
+        if self._packing.size > ARGUMENT_BYTES:
+            raise lanes.KernelError(f"{trace.name} has too many arguments: put some in a buffer")
+        self._group_size = group_size
+        self._access = tuple(at in self._written for at in self._memory)
+        self._pipeline = backend._gpu.pipeline(source, backend._layout(self._access))
+        weakref.finalize(self, lib.wgpuComputePipelineRelease, self._pipeline).atexit = False
+
+    def _launch(self, units: int, arguments: Sequence[Argument]) -> None:
+        backend = self.backend
+        groups = -(-units // self._group_size)
+        down = -(-groups // backend._widest_dispatch)
+        across = -(-groups // down)
+        values: list[Any] = [units, across]
+        key: list[Any] = [self._access]
+        for argument in arguments:
+            if isinstance(argument, Buffer):
+                allocation = argument._allocation
+                start, size = (0, allocation.size) if allocation.size <= backend._bindable else self._range(argument)
+                bias = argument._offset - start
+                values += bias & 0xFFFFFFFF, bias >> 2 & 0xFFFFFFFF
+                key += allocation.serial, start, size
+            else:
+                values.append(argument)
+        packed = self._packing.pack(*values)
+        with backend._lock:
+            bind_group = backend._bind_groups.get(tuple(key)) or backend._bind(tuple(key), arguments)
+            backend._batches.dispatch(self._pipeline, bind_group, packed, across, down)
+
+    def _range(self, buffer: Buffer) -> tuple[int, int]:
+        first, stop = buffer._window or (0, buffer.nbytes)
+        first = min(first, buffer.nbytes)
+        if stop - first > self.backend.largest_binding:
+            raise ValueError(
+                f"{self.name}: a kernel on {self.backend.name} can be given {self.backend.largest_binding} bytes of a"
+                f" buffer, not {stop - first}: pass a window"
+            )
+        start = (buffer._offset + first) // _WINDOW_STEP * _WINDOW_STEP
+        return start, min(self.backend._bindable, buffer._allocation.size - start)
+
+
+class _Several(Event):
+    def __init__(self, backend: WgpuBackend, events: list[Event]) -> None:
+        self._backend, self._events = backend, events
+
+    def wait(self) -> None:
+        with self._backend._lock:  # or the device would stand idle while the caller waits and thinks
+            self._backend._batches.submit()
+        for event in self._events:
+            event.wait()
+
+
+class WgpuBackend(Backend):
+    """`limits` lowers the device's own, by their names in webgpu.h."""
+
+    def __init__(self, info: DeviceInfo, limits: Mapping[str, int] | None = None) -> None:
+        super().__init__(info)
+        adapter = next(iter(adapters(info.accelerator)[info._ordinal :]), None)
+        if adapter is None or adapter.name != info.name:
+            raise UngrainError(f"{info.name} is no longer there; try again")
+        self._has_clock = all(map(adapter.has, _CLOCK))
+        features = [lib.WGPUNativeFeature_Subgroup] if self.hints.subgroup_operations else []
+        self._gpu = Gpu(adapter, [*features, *(_CLOCK if self._has_clock else ())], limits or {})
+        self.fingerprint = f"{info.name}; {info.accelerator}; {adapter.driver}; {VERSION}; {self.hints}"
+        self.group_sizes = info.capabilities._fitting((16, 8, 4, 32)) if self.hints.subgroup_operations else (1,)
+        self._bindable: int = min(self._gpu.limits.maxStorageBufferBindingSize, 2**31 - 1) // 4 * 4
+        self.largest_binding = self._bindable - _WINDOW_STEP - SLACK
+        self.largest_buffer = min(self._gpu.limits.maxBufferSize, 2**62) // 4 * 4 - SLACK
+        self._widest_dispatch: int = self._gpu.limits.maxComputeWorkgroupsPerDimension
+        self._lock = threading.Lock()
+        self._batches = Batches(self._gpu)
+        self._layouts: dict[tuple[bool, ...], Handle] = {}
+        self._bind_groups: dict[tuple[Any, ...], Handle] = {}
+        self._dead: deque[tuple[int, Handle]] = deque()
+        atexit.register(self._drain)
+
+    def zero(self, buffer: Buffer) -> None:
+        head, body, tail = _in_words(buffer)
+        if body.nbytes:
+            with self._lock:
+                handle = body._allocation.handle
+                lib.wgpuCommandEncoderClearBuffer(self._batches.encoder(), handle, body._offset, body.nbytes)
+        self._put(head, b"")
+        self._put(tail, b"")
+
+    def synchronize(self) -> None:
+        with self._lock:
+            self._bury()
+            wait = self._batches.finish()
+        wait()
+
+    def time(self, work: Callable[[], object]) -> float:
+        self.synchronize()
+        if not self._has_clock:
+            started = time.perf_counter()
+            work()
+            self.synchronize()
+            return time.perf_counter() - started
+        ticks = np.zeros(2, np.uint64)
+        with contextlib.ExitStack() as parts:
+            parts.callback(lib.wgpuQuerySetRelease, stamps := self._gpu.timestamps(2))
+            usage = lib.WGPUBufferUsage_QueryResolve | lib.WGPUBufferUsage_CopySrc
+            parts.callback(lib.wgpuBufferRelease, resolved := self._gpu.buffer(ticks.nbytes, usage))
+            with self._lock:
+                lib.wgpuCommandEncoderWriteTimestamp(self._batches.encoder(), stamps, 0)
+            try:
+                work()
+            finally:
+                with self._lock:
+                    lib.wgpuCommandEncoderWriteTimestamp(self._batches.encoder(), stamps, 1)
+                    lib.wgpuCommandEncoderResolveQuerySet(self._batches.encoder(), stamps, 0, 2, resolved, 0)
+                    event = self._batches.download(resolved, 0, ticks.view(np.uint8))
+                event.wait()
+        return (int(ticks[1]) - int(ticks[0])) * float(lib.wgpuQueueGetTimestampPeriod(self._gpu.queue)) * 1e-9
+
+    def _allocate(self, nbytes: int, staging: bool) -> _Allocation:
+        size = -(-nbytes // 4) * 4
+        try:
+            handle = self._gpu.buffer(size, _STORAGE)
+        except DeviceMemoryError:
+            self.synchronize()  # freed buffers go only once the work on them is done
+            try:
+                handle = self._gpu.buffer(size, _STORAGE)
+            except DeviceMemoryError:
+                raise self._out_of_memory(nbytes) from None
+        allocation = _Allocation(handle, size)
+        weakref.finalize(allocation, self._free, allocation.serial, handle).atexit = False
+        return allocation
+
+    def _upload(self, buffer: Buffer, data: NDArray[np.uint8]) -> Event:
+        head, body, tail = _in_words(buffer.slice(0, data.size))
+        for start in range(0, body.nbytes, LARGEST_TRANSFER):
+            piece = data[head.nbytes + start :][: min(LARGEST_TRANSFER, body.nbytes - start)]
+            with self._lock:
+                self._batches.upload(body._allocation.handle, body._offset + start, piece)
+        self._put(head, data[: head.nbytes].tobytes())
+        self._put(tail, data[data.size - tail.nbytes :].tobytes())
+        return Finished()
+
+    def _download(self, buffer: Buffer, data: NDArray[np.uint8]) -> Event:
+        events: list[Event] = []
+        for start in range(0, data.size, LARGEST_TRANSFER):
+            if len(events) >= 4:  # bounds the memory on the way
+                events.pop(0).wait()
+            with self._lock:
+                piece = data[start : start + LARGEST_TRANSFER]
+                events.append(self._batches.download(buffer._allocation.handle, buffer._offset + start, piece))
+        return _Several(self, events)
+
+    def _copy(self, target: Buffer, source: Buffer) -> None:
+        head, body, tail = _in_words(target.slice(0, source.nbytes))
+        for end, start in (head, 0), (tail, source.nbytes - tail.nbytes):
+            if end.nbytes:
+                self.compile(_copy_bytes)(1, end, source.slice(start, end.nbytes), end.nbytes)
+        source = source.slice(head.nbytes, body.nbytes)
+        if source._offset % 4:
+            most = self.largest_binding // 4 * 4
+            for start in range(0, body.nbytes, most):
+                nbytes = min(most, body.nbytes - start)
+                pieces = body.slice(start, nbytes), source.slice(start, nbytes)
+                self.compile(_copy_into_words)(-(-nbytes // (4 * lanes.LANES)), *pieces, nbytes // 4)
+        elif body.nbytes:
+            ends = source._allocation.handle, source._offset, body._allocation.handle, body._offset
+            with self._lock:
+                lib.wgpuCommandEncoderCopyBufferToBuffer(self._batches.encoder(), *ends, body.nbytes)
+
+    def _compile(self, trace: Trace, group_size: int) -> Program:
+        return _WgpuProgram(self, trace, group_size)
+
+    def _put(self, end: Buffer, data: bytes) -> None:
+        if end.nbytes:
+            self.compile(_put_bytes)(1, end, end.nbytes, int.from_bytes(data, "little"))
+
+    def _layout(self, access: tuple[bool, ...]) -> Handle:
+        return self._layouts.get(access) or self._layouts.setdefault(access, self._gpu.layout(access))
+
+    def _bind(self, key: tuple[Any, ...], arguments: Sequence[Argument]) -> Handle:
+        """The key is the buffers' access, then a serial number, a start and a size for each."""
+        self._bury()
+        if len(self._bind_groups) >= _BIND_GROUPS_KEPT:
+            lib.wgpuBindGroupRelease(self._bind_groups.pop(next(iter(self._bind_groups))))
+        handles = [each._allocation.handle for each in arguments if isinstance(each, Buffer)]
+        ranges = [(self._batches.uniform, 0, ARGUMENT_BYTES), *zip(handles, key[2::3], key[3::3], strict=True)]
+        self._bind_groups[key] = self._gpu.bind_group(self._layout(key[0]), ranges)
+        return self._bind_groups[key]
+
+    def _free(self, serial: int, handle: Handle) -> None:
+        """The collector may call this on a thread that holds the lock."""
+        self._dead.append((serial, handle))
+        if self._lock.acquire(blocking=False):
+            try:
+                self._bury()
+            finally:
+                self._lock.release()
+
+    def _bury(self) -> None:
+        """wgpu keeps a buffer for as long as a bind group or queued work holds it."""
+        while self._dead:
+            serial, handle = self._dead.popleft()
+            for key in [key for key in self._bind_groups if serial in key[1::3]]:
+                lib.wgpuBindGroupRelease(self._bind_groups.pop(key))
+            lib.wgpuBufferRelease(handle)
+
+    def _drain(self) -> None:
+        """Drivers crash if they are unloaded while they work."""
+        with contextlib.suppress(UngrainError):
+            self.synchronize()
+
+
+def _in_words(buffer: Buffer) -> tuple[Buffer, Buffer, Buffer]:
+    """The bytes before the first whole word, the whole words, and the rest."""
+    head = min(-buffer._offset % 4, buffer.nbytes)
+    body = (buffer.nbytes - head) // 4 * 4
+    return buffer.slice(0, head), buffer.slice(head, body), buffer.slice(head + body)
+
+
+def _capabilities(adapter: Adapter, subgroup_sizes: tuple[int, int] = (0, 0)) -> Capabilities:
+    """wgpu does not tell the size of subgroups. Where nothing else does, the test on opening has the last word."""
+    limits, (least, most) = adapter.limits, subgroup_sizes
+    wide_enough = least >= lanes.LANES if least else adapter.kind != "cpu"
+    return Capabilities(
+        tensor_cores=adapter.has(lib.WGPUNativeFeature_CooperativeMatrix) or None,  # wgpu hides much: no is not no
+        ray_tracing=adapter.has(lib.WGPUNativeFeature_RayQuery) or None,
+        async_transfer=False,  # wgpu has one queue
+        max_workgroup_size=tuple(getattr(limits, f"maxComputeWorkgroupSize{axis}") for axis in "XYZ"),
+        max_workgroup_invocations=limits.maxComputeInvocationsPerWorkgroup,
+        subgroup_size=least if least == most > 0 else None,
+        subgroup_shuffles=adapter.has(lib.WGPUNativeFeature_Subgroup) and wide_enough,
+        shared_memory=limits.maxComputeWorkgroupStorageSize,
+        f16=adapter.has(lib.WGPUFeatureName_ShaderF16),
+        driver_version=adapter.driver or None,
+    )
+
+
+def find_devices(accelerator: Accelerator) -> list[DeviceInfo]:
+    found = adapters(accelerator)
+    reports = vulkan.reports() if found and accelerator is Accelerator.VULKAN else []
+    devices = []
+    for ordinal, (adapter, selector) in enumerate(zip(found, numbered(each.kind for each in found), strict=True)):
+        capabilities, address = _capabilities(adapter), None
+        if report := next((each for each in reports if (each.model, each.name) == (adapter.model, adapter.name)), None):
+            reports.remove(report)  # both list identical cards in the same order
+            capabilities = replace(_capabilities(adapter, report.subgroup_sizes), **report.capabilities)
+            address = report.pci_address
+        devices.append(DeviceInfo(accelerator, selector, adapter.name, capabilities, address, ordinal))
+    return devices
+
+
+def open_device(info: DeviceInfo) -> WgpuBackend:
+    return WgpuBackend(info)

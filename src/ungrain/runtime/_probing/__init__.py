@@ -1,0 +1,1 @@
+"""Finding the devices, and testing that they work."""

@@ -1,0 +1,1 @@
+"""Containers and codecs, through FFmpeg's libraries."""

@@ -1,0 +1,138 @@
+"""Encoding a clip in stretches, and splicing them into one output with no second encode.
+
+Each stretch has an encoder of its own, so it begins with a keyframe and refers to nothing outside itself.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import heapq
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ungrain.video.containers.encoder import Encoder
+from ungrain.video.containers.ffmpeg import av
+from ungrain.video.containers.muxer import ContainerSink
+from ungrain.video.formats.images import ImageSink
+from ungrain.video.info import Frame, Sink, VideoInfo
+from ungrain.video.options import EncoderOptions
+
+_ALPHA = "matroska_block_additional"  # VP8 and VP9 keep their alpha beside the packet
+_START_CODE = re.compile(b"\0\0\0?\1")
+_HEVC_SEI = (39, 40)
+
+
+class Packet(NamedTuple):
+    """An encoder's packet, or for y4m and raw outputs a packed frame. Its decoding time is set by the splice."""
+
+    pts: int
+    duration: int
+    is_keyframe: bool
+    chunks: Sequence[memoryview]
+    alpha: bytes = b""
+
+
+@dataclass(frozen=True)
+class Coding:
+    """What another process needs to make units for an output."""
+
+    arguments: tuple[str, VideoInfo, EncoderOptions] | None  # an Encoder's, if the output has one
+    headers: str  # stretches fit together only if their encoders agree on this
+
+    @staticmethod
+    def taken_from(sink: Sink) -> Coding:
+        """Stops the sink's own encoder, which has shown by now that it starts. The sink can then only be spliced."""
+        if not isinstance(sink, ContainerSink | ImageSink):
+            return Coding(None, "")
+        coding = Coding(sink.encoder.arguments, _headers_of(sink.encoder))
+        sink.encoder.close()
+        return coding
+
+
+def _headers_of(encoder: Encoder) -> str:
+    context = encoder.stream.codec_context
+    headers = bytes(context.extradata or b"")
+    if context.codec.canonical_name == "hevc":  # x265 adds a remark that names the machine's cores
+        headers = b"".join(nal for nal in _START_CODE.split(headers) if nal and nal[0] >> 1 not in _HEVC_SEI)
+    return f"{encoder.name} {hashlib.sha256(headers).hexdigest()[:16]}"
+
+
+class SegmentEncoder:
+    """Turns the frames of one stretch into units."""
+
+    def __init__(self, coding: Coding) -> None:
+        # The output's own encoder has given the same warnings.
+        self._encoder = Encoder(*coding.arguments, warn=lambda message: None) if coding.arguments else None
+        self.headers = _headers_of(self._encoder) if self._encoder else ""
+
+    def encode(self, frame: Frame | None) -> list[Packet]:
+        """None ends the stretch."""
+        if self._encoder:
+            return [
+                Packet(packet.pts, packet.duration, packet.is_keyframe, [memoryview(packet)], _alpha_of(packet))
+                for packet in self._encoder.encode(frame)
+            ]
+        if frame is None:
+            return []
+        chunks = [np.ascontiguousarray(plane).data.cast("B") for plane in frame.planes]
+        return [Packet(frame.pts, frame.duration, True, chunks)]
+
+    def close(self) -> None:
+        if self._encoder:
+            self._encoder.close()
+
+
+def _alpha_of(packet: Any) -> bytes:
+    return bytes(packet.get_sidedata(_ALPHA)) if packet.has_sidedata(_ALPHA) else b""
+
+
+def reordering(times: Sequence[int]) -> int:
+    """The most places by which a packet is stored later than it is shown."""
+    shown = sorted(range(len(times)), key=times.__getitem__)
+    return max((place - rank for rank, place in enumerate(shown)), default=0)
+
+
+def with_decoding_times(units: Iterable[Packet], first: int, delay: int) -> Iterator[tuple[Packet, int]]:
+    """Each unit is decoded when the frame `delay` places before its own place is shown.
+
+    An encoder's own times would not do: each stretch guesses those before its start, and they may run backwards.
+    """
+    unshown: list[int] = []
+    step = 0
+    for place, unit in enumerate(units):
+        step = step or max(1, unit.duration)
+        heapq.heappush(unshown, unit.pts)
+        yield unit, heapq.heappop(unshown) if place >= delay else first - (delay - place) * step
+
+
+def splice(sink: Sink, info: VideoInfo, units: Iterable[Packet], first: int, delay: int) -> None:
+    """Write and finish the output. `first` is the first frame's time, and `delay` the greatest `reordering`."""
+    if isinstance(sink, ContainerSink):
+        sink.muxer.begin(first)
+        for unit, dts in with_decoding_times(units, first, delay):
+            sink.muxer.write(_packet(unit, dts, info))
+        sink.muxer.finish()
+    elif isinstance(sink, ImageSink):
+        for unit in units:
+            sink.save([unit.chunks[0]])
+    else:
+        for unit in units:
+            sink.write(Frame(info.layout.split(np.frombuffer(unit.chunks[0], np.uint8)), unit.pts, unit.duration))
+        sink.finish()
+
+
+def _packet(unit: Packet, dts: int, info: VideoInfo) -> Any:
+    (data,) = unit.chunks
+    packet = av.Packet(len(data))  # not a view of the bytes, since parsers need padding after them
+    packet.update(data)
+    packet.time_base, packet.pts, packet.dts, packet.duration = info.time_base, unit.pts, dts, unit.duration
+    packet.is_keyframe = unit.is_keyframe
+    if unit.alpha:
+        alpha = av.packet.PacketSideData(av.packet.packet_sidedata_type_from_literal(_ALPHA), len(unit.alpha))
+        alpha.update(unit.alpha)
+        packet.set_sidedata(alpha)
+    return packet

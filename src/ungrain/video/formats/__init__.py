@@ -1,0 +1,1 @@
+"""Files of bare frames: y4m, raw and images."""

@@ -1,0 +1,127 @@
+"""Stills and numbered sequences. A single still is read as a container of one frame."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections import deque
+from collections.abc import Callable, Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ungrain._errors import UngrainError
+from ungrain._format import Planes
+from ungrain.video.containers.decoder import ContainerSource, prepare_decoder, shape_of
+from ungrain.video.containers.encoder import Encoder
+from ungrain.video.containers.ffmpeg import av, reason
+from ungrain.video.formats.image_tags import with_tags
+from ungrain.video.formats.y4m_header import DEFAULT_RATE
+from ungrain.video.handles import wrap_os_errors
+from ungrain.video.info import Frame, Sink, Source, VideoInfo, Warn
+from ungrain.video.numbering import Numbering
+from ungrain.video.options import EncoderOptions, InputOptions
+
+_MAX_DECODERS = 4
+
+
+class SequenceSource(Source):
+    """The files that match a pattern, in the order of their numbers, at 25 frames a second."""
+
+    limiter = "the decoder"
+
+    def __init__(self, numbering: Numbering, name: str, reading: InputOptions) -> None:
+        super().__init__(name, reading)
+        self._numbers = numbering.existing()
+        if not self._numbers:
+            raise UngrainError(f"cannot read {name}: no file has that name, or that name with a number in it")
+        self._paths = [numbering.path(number) for number in self._numbers]
+        self._numbering = numbering
+        self.first_number = self._numbers[0]
+        self.count = self.estimate = len(self._paths)
+        with ContainerSource(self._paths[0], str(self._paths[0]), reading) as first:
+            self._first = first
+        info = self._first.info
+        unkept = (*info.unkept, "the EXIF data") if info.exif else info.unkept
+        self.info = replace(info, rate=DEFAULT_RATE, time_base=1 / DEFAULT_RATE, exif=None, unkept=unkept)
+
+    def check(self, stop: int | None = None) -> None:
+        for frame, (number, following) in enumerate(itertools.pairwise(self._numbers[:stop]), 1):
+            if following != number + 1:
+                self._damaged(frame, f"{self._numbering.name(number + 1)} is missing", state="broken")
+
+    def files(self) -> list[Path]:
+        return self._paths
+
+    def frames(
+        self, start: int = 0, stop: int | None = None, blank: Callable[[], Planes] | None = None
+    ) -> Generator[Frame, None, None]:
+        numbers = iter(range(len(self._paths))[start:stop])
+        decoders = min(_MAX_DECODERS, os.cpu_count() or 1)
+        with ThreadPoolExecutor(decoders, "ungrain-image") as pool:
+            pending: deque[tuple[int, Future[Any]]] = deque()
+            while True:
+                for number in itertools.islice(numbers, decoders + 1 - len(pending)):
+                    pending.append((number, pool.submit(self._decode, self._paths[number])))
+                if not pending:
+                    return
+                number, future = pending.popleft()
+                if isinstance(picture := future.result(), str):
+                    self._damaged(number, f"{self._paths[number].name} {picture}")
+                else:
+                    yield Frame(self._first.unpack(picture, blank), number, 1)
+
+    def _decode(self, path: Path) -> Any:
+        """The picture, or what is wrong with it."""
+        context = av.CodecContext.create(self._first.codec, "r")
+        prepare_decoder(context)
+        context.thread_count = 1
+        with wrap_os_errors("read", str(path)):
+            data = path.read_bytes()
+        packet = av.Packet(len(data))  # not a view of the bytes, since decoders need padding after them
+        packet.update(data)
+        try:
+            pictures = context.decode(packet) if data else []
+        except av.FFmpegError as error:
+            return f"does not decode ({reason(error)})"
+        if not pictures or pictures[0].is_corrupt:
+            return "does not decode"
+        shape = shape_of(pictures[0])
+        return pictures[0] if shape == self._first.shape else f"is {shape}, and the first is {self._first.shape}"
+
+
+def too_many_frames(name: str) -> UngrainError:
+    return UngrainError(f"{name} can hold one frame: put a number in its name, such as %04d, or pick one with --frames")
+
+
+class ImageSink(Sink):
+    """Writes the one file `path`, or with a numbering, files in the folder `path` from number `first` on."""
+
+    limiter = "the encoder"
+
+    def __init__(
+        self, path: Path, name: str, codec: str, info: VideoInfo, warn: Warn, numbering: Numbering | None, first: int
+    ) -> None:
+        self._path, self._name, self._numbering, self._first = path, name, numbering, first
+        info = replace(info, fields="progressive")  # the layout stays interlaced, for converting chroma by field
+        self.encoder = Encoder(codec, info, EncoderOptions(), warn)
+        self._written = 0
+
+    def write(self, frame: Frame) -> None:
+        self.save(self.encoder.encode(frame))
+
+    def finish(self) -> None:
+        self.save(self.encoder.encode(None))
+
+    def close(self) -> None:
+        self.encoder.close()
+
+    def save(self, packets: list[Any]) -> None:
+        for packet in packets:
+            if self._numbering is None and self._written:
+                raise too_many_frames(self._name)
+            path = self._path / self._numbering.name(self._first + self._written) if self._numbering else self._path
+            with wrap_os_errors("write", self._name):
+                path.write_bytes(with_tags(bytes(packet), self.encoder.name, self.encoder.info))
+            self._written += 1

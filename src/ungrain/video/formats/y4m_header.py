@@ -1,0 +1,122 @@
+"""The header line of a YUV4MPEG2 stream, read as tools really write it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from fractions import Fraction
+
+from ungrain._errors import UngrainError
+from ungrain._format import Layout
+from ungrain.video.info import FULL_RANGE, LIMITED_RANGE, VideoInfo, check_size
+
+MAGIC = b"YUV4MPEG2"
+LONGEST_HEADER = 4096
+DEFAULT_RATE = Fraction(25)
+
+SUBSAMPLINGS = {"420": (1, 1), "422": (1, 0), "444": (0, 0), "411": (2, 0), "440": (0, 1), "410": (2, 2)}
+_SITINGS = {"jpeg": "center", "mpeg2": "left", "paldv": "topleft"}
+_FIELDS = {"t": "tff", "b": "bff"}
+_RANGES = {"LIMITED": LIMITED_RANGE, "FULL": FULL_RANGE}
+_LARGEST_TERM = 2**31 - 1  # of a ratio: what FFmpeg and the encoders can hold
+
+# What other tools can read, and so all that is written.
+WRITABLE = (
+    *(Layout(1, 1, "gray", bits) for bits in (8, 9, 10, 12, 16)),
+    *(Layout(1, 1, "yuv", bits, shifts) for bits in (8, 9, 10, 12, 14, 16) for shifts in ((1, 1), (1, 0), (0, 0))),
+    Layout(1, 1, "yuv", 8, (2, 0)),
+    Layout(1, 1, "yuv", 8, (0, 0), alpha=True),
+)
+
+
+def parse_header(line: bytes, name: str) -> VideoInfo:
+    words = [word.decode("latin-1") for word in line.split()[1:]]
+    tags = {word[0]: word[1:] for word in words if word[0] != "X"}
+    extras = [word for word in words if word[0] == "X"]
+    known = dict(extra[1:].partition("=")[::2] for extra in extras)
+
+    def bad(letter: str) -> UngrainError:
+        problem = f"the tag {letter + tags[letter][:40]!a} is not understood" if letter in tags else f"no {letter} tag"
+        return UngrainError(f"{name} has a bad y4m header: {problem}")
+
+    def whole(letter: str) -> int:
+        if not re.fullmatch(r"[0-9]{1,20}", tags.get(letter, "")):
+            raise bad(letter)
+        return int(tags[letter])
+
+    def ratio(letter: str) -> Fraction | None:
+        match = re.fullmatch(r"([0-9]{1,20})(?::([0-9]{1,20}))?", tags.get(letter, "0:0"))
+        if not match:
+            raise bad(letter)
+        top, bottom = int(match[1]), int(match[2] or 1)
+        value = Fraction(top, bottom) if top and bottom else None
+        if value and max(value.numerator, value.denominator) > _LARGEST_TERM:
+            raise bad(letter)
+        return value
+
+    width, height = whole("W"), whole("H")
+    check_size(name, width, height)
+    color = _parse_color(tags["C"]) if "C" in tags else _parse_color(known.get("YSCSS", "")) or _parse_color("420")
+    if color is None:
+        raise bad("C")
+    if tags.get("I", "p") not in ("p", "t", "b", "m", "?"):
+        raise bad("I")
+    levels = _RANGES.get(known.get("COLORRANGE", "").upper(), 0)
+    rate = ratio("F") or DEFAULT_RATE
+    return VideoInfo(
+        layout=replace(color[0], width=width, height=height, full_range=levels == FULL_RANGE),
+        rate=rate,
+        time_base=1 / rate,
+        aspect=ratio("A"),
+        range=levels,
+        siting=color[1],
+        y4m_tags=tuple(extra for extra in extras if not extra.startswith(("XYSCSS=", "XCOLORRANGE=", "XLENGTH="))),
+        unkept=("the field order of single frames (--fields sets one for all)",) if tags.get("I") == "m" else (),
+    ).with_fields(_FIELDS.get(tags.get("I", "p"), "progressive"))
+
+
+def _parse_color(tag: str) -> tuple[Layout, str] | None:
+    depth = "(8|9|1[0-6])"
+    if match := re.fullmatch(f"mono{depth}?", tag.lower()):
+        return Layout(1, 1, "gray", int(match[1] or 8)), "unspecified"
+    if tag.lower() == "444alpha":
+        return Layout(1, 1, "yuv", alpha=True), "unspecified"
+    if match := re.fullmatch(f"({'|'.join(SUBSAMPLINGS)})(?:p{depth}?|({'|'.join(_SITINGS)}))?", tag.lower()):
+        return Layout(1, 1, "yuv", int(match[2] or 8), SUBSAMPLINGS[match[1]]), _SITINGS.get(match[3], "unspecified")
+    return None
+
+
+def format_header(info: VideoInfo) -> bytes:
+    layout, aspect = info.layout, info.aspect
+    words = [
+        MAGIC.decode(),
+        f"W{layout.width}",
+        f"H{layout.height}",
+        f"F{info.rate.numerator}:{info.rate.denominator}",
+        f"I{info.fields[0]}",
+        f"A{aspect.numerator}:{aspect.denominator}" if aspect else "A0:0",
+        f"C{_format_color(layout, info.siting)}",
+        *(f"XCOLORRANGE={word}" for word, levels in _RANGES.items() if levels == info.range),
+    ]
+    for tag in info.y4m_tags:
+        if len(" ".join([*words, tag])) < LONGEST_HEADER:
+            words.append(tag)
+    return " ".join(words).encode("latin-1") + b"\n"
+
+
+def keeps_siting(info: VideoInfo) -> bool:
+    is_stated = (info.layout.subsampling, info.layout.bits) == ((1, 1), 8) and info.siting in _SITINGS.values()
+    return is_stated or not info.has_unusual_siting
+
+
+def _format_color(layout: Layout, siting: str) -> str:
+    if layout.color == "gray":
+        return "mono" if layout.bits == 8 else f"mono{layout.bits}"
+    digits = next(digits for digits, shifts in SUBSAMPLINGS.items() if shifts == layout.subsampling)
+    if layout.alpha:
+        return f"{digits}alpha"
+    if layout.bits > 8:
+        return f"{digits}p{layout.bits}"
+    if digits == "420":
+        return digits + next((word for word, meaning in _SITINGS.items() if meaning == siting), "jpeg")
+    return digits

@@ -1,0 +1,136 @@
+"""The table goes through the real encoder and decoder, and what they add is compared with what was removed."""
+
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+from tests.jobs.tools.measure.footage import field, noisy, read, run_examples, shot, spliced, write
+from ungrain import denoise_file
+
+pytestmark = pytest.mark.skipif(not all(map(shutil.which, ("aomenc", "dav1d"))), reason="needs aomenc and dav1d")
+
+AREAS = {"dark": (0, 85), "middle": (85, 170), "bright": (170, 256)}
+
+
+def round_trip(folder, clip, *, bits=8, rate="24:1", **options):
+    """The denoised planes, what was removed from them, and what the decoder adds."""
+    source = write(folder / "in.y4m", clip, bits=bits, rate=rate)
+    clean, table, coded = folder / "clean.y4m", folder / "grain.tbl", folder / "out.ivf"
+    denoise_file(source, clean, grain_table=table, accelerators=["cpu"], preset="veryfast", **options)
+    depth = options.get("depth", bits)
+    flags = ["--cpu-used=6", "--end-usage=q", "--cq-level=10", "--passes=1", "--threads=1", f"--bit-depth={depth}"]
+    subprocess.run(["aomenc", "-q", *flags, f"--film-grain-table={table}", "-o", coded, clean], check=True)
+    decoded = []
+    for grain in "10":
+        subprocess.run(["dav1d", "-q", "--filmgrain", grain, "-i", coded, "-o", folder / f"{grain}.y4m"], check=True)
+        decoded.append(read(folder / f"{grain}.y4m"))
+    denoised, frames = read(clean), options.get("frames", slice(None))
+    removed = [before[frames] - after for before, after in zip(read(source), denoised, strict=True)]
+    return denoised, removed, [grainy - plain for grainy, plain in zip(*decoded, strict=True)]
+
+
+def correlation(a, b):
+    return float((a * b).mean() / np.sqrt((a * a).mean() * (b * b).mean()))
+
+
+def neighbours(noise):
+    return correlation(noise[:, :, 1:], noise[:, :, :-1]), correlation(noise[:, 1:], noise[:, :-1])
+
+
+def assert_alike(denoised, removed, added):
+    for taken, given in zip(removed, added, strict=True):
+        step = denoised[0].shape[1] // taken.shape[1]
+        brightness = denoised[0][:, ::step, ::step]
+        for name, (low, high) in AREAS.items():
+            area = (low <= brightness) & (brightness < high)
+            assert given[area].std() == pytest.approx(taken[area].std(), rel=0.15), name
+        assert neighbours(given) == pytest.approx(neighbours(taken), abs=0.1)
+
+
+def ramp(frames=10):
+    luma, *chroma = shot(0, frames)
+    return [np.linspace(45, 210, luma.shape[2]) + (luma - luma.mean()) * 0.3, *chroma]
+
+
+def film(level):
+    return 2 + 36 * level * (1 - level)
+
+
+NOISES = {
+    "white": (lambda level: 6, 4, 0, 0),
+    "faint": (lambda level: 1.5, 1.5, 0, 0),
+    "faint and coarse": (lambda level: 1, 1, 0.9, 0.9),
+    "film": (film, 4, 0.7, 0.7),
+    "strongest in the dark": (lambda level: 14 - 13 * level, 3, 0.4, 0),
+    "very coarse": (lambda level: 8, 5, 1.3, 1.0),
+    "streaks": (lambda level: 6, 3, (0, 1.2), (0, 0.8)),
+    "heavier, with blotchy colour": (lambda level: 22, 7, 0, 0.9),
+    "heavy": (lambda level: 22, 20, 0, 0),
+    "heavy and fine, with blotchy colour": (lambda level: 17, 7, 0, 1.2),
+}
+
+
+def grainy(kind, clip=None):
+    clip = clip or ramp()
+    luma, chroma, luma_blur, chroma_blur = NOISES[kind]
+    return noisy(clip, (luma(clip[0] / 255), chroma, 0.7 * chroma), (luma_blur, chroma_blur, chroma_blur))
+
+
+@pytest.mark.parametrize("kind", NOISES)
+def test_the_decoder_puts_back_grain_like_that_removed(tmp_path, kind):
+    assert_alike(*round_trip(tmp_path, grainy(kind)))
+
+
+@pytest.mark.parametrize("options", [{"bits": 10}, {"depth": 10}], ids=str)
+def test_a_table_serves_ten_bits(tmp_path, options):
+    assert_alike(*round_trip(tmp_path, grainy("film"), **options))
+
+
+def test_a_table_serves_full_size_chroma(tmp_path):
+    luma, *chroma = ramp()
+    assert_alike(*round_trip(tmp_path, grainy("film", [luma, *(each.repeat(2, 1).repeat(2, 2) for each in chroma)])))
+
+
+def test_noise_that_was_left_in_is_not_added_again(tmp_path):
+    denoised, removed, added = round_trip(tmp_path, grainy("white"), luma_strength=0.4, chroma_strength=0)
+    assert removed[0].std() < 0.7 * 6
+    assert_alike(denoised, removed[:1], added[:1])
+    assert not added[1].any()
+
+
+def test_colour_noise_that_follows_brightness_noise_still_does(tmp_path):
+    clip = noisy(ramp(), (0, 4, 4))
+    common = field(np.random.default_rng(1), clip[0].shape)
+    shared = common.reshape(-1, 72, 2, 96, 2).mean((2, 4))
+    denoised, removed, added = round_trip(tmp_path, [clip[0] + 7 * common, clip[1] - 4 * shared, clip[2] + 2 * shared])
+    assert_alike(denoised, removed, added)
+
+    def ties(noise):
+        return [correlation(noise[0].reshape(-1, 72, 2, 96, 2).mean((2, 4)), each) for each in noise[1:]]
+
+    assert ties(removed)[0] < -0.3
+    assert ties(added) == pytest.approx(ties(removed), abs=0.1)
+
+
+def test_black_bars_get_no_grain(tmp_path):
+    clip = grainy("white")
+    for plane, black, rows in zip(clip, (16, 128, 128), (32, 16, 16), strict=True):
+        plane[:, :rows] = black
+    _, removed, added = round_trip(tmp_path, clip)
+    assert added[0][:, :24].std() < 0.5
+    assert added[0][:, 40:].std() == pytest.approx(removed[0][:, 40:].std(), rel=0.15)
+
+
+@pytest.mark.parametrize("frames", [slice(0, 21), slice(3, 19)], ids=str)
+def test_each_frame_gets_its_own_scenes_grain(tmp_path, frames):
+    clip = spliced(*(noisy(shot(seed, 7), sigma, seed=seed) for seed, sigma in enumerate((3, 10, 5))))
+    _, removed, added = round_trip(tmp_path, clip, rate="24000:1001", frames=frames)
+    assert added[0].std((1, 2)) == pytest.approx(removed[0].std((1, 2)), rel=0.15)
+
+
+def test_the_docs_examples_run(tmp_path):
+    write(tmp_path / "noisy.mkv", noisy(shot(0, 4, 64, 64), 6))  # files are known by what they hold
+    run_examples("grain-tables.md", tmp_path, None if shutil.which("SvtAv1EncApp") else "^SvtAv1EncApp")
+    assert (tmp_path / "film.ivf").stat().st_size > 0

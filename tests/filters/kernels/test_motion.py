@@ -1,0 +1,182 @@
+"""`halve`, `search`, `compare`, `follow` and `complete`, which work in integers and so must agree exactly."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from tests.filters.kernels.plain import motion as plain
+from tests.filters.kernels.plain.frames import bordered, inside
+from tests.filters.kernels.support import (
+    FIRST,
+    SIZES,
+    footage,
+    group_words,
+    groups_in,
+    hard_clips,
+    rare,
+    read,
+    ring_of,
+    scattered_groups,
+)
+from ungrain._format import LARGEST_SIDE, Layout
+from ungrain.filters.analysis.motion import VECTORS, Motion, halve, search
+from ungrain.filters.analysis.scenes import compare
+from ungrain.filters.analysis.tracks import MEMBERS, Job, Matching, Tracker, job_table
+from ungrain.filters.core.launcher import Grid, Launcher
+from ungrain.filters.core.planes import planes_of
+from ungrain.filters.core.rings import PATCH, Ring, tiles
+
+# Frames count from the clip's first: a whole group, the farthest reach each way with gaps, a pair, and a still.
+JOBS = [
+    Job(7, (0, 0), list(range(4, 12))),
+    Job(7, (7, 3), [0, 3, 6, 7, 8, 10, 14]),
+    Job(1, (2, 7), [0, 1]),
+    Job(13, (5, 5), [13]),
+]
+COUNT = 15
+
+
+def field_of(backend, vectors, first):
+    return ring_of(backend, (vectors[..., 0] & 0xFFFF | vectors[..., 1] << 16).astype(np.int32), VECTORS, first)
+
+
+def vectors_in(field, count, first):
+    words = np.ascontiguousarray(inside(read(field, count, first), field.width, field.height))
+    return words.view(np.int16).reshape(*words.shape, 2)
+
+
+def wild_vectors(random, count, width, height):
+    """Mostly short, and some that lead far outside the picture."""
+    shape = (count, tiles(height), tiles(width), 2)
+    return np.where(random.random(shape) < 0.1, random.integers(-2000, 2000, shape), random.integers(-3, 4, shape))
+
+
+@pytest.mark.parametrize(("width", "height"), SIZES)
+def test_halve_takes_rounded_means_and_repeats_the_edge(backend, random, width, height):
+    size = (-(-width // 2), -(-height // 2))
+    for clip in hard_clips(random, 3, width, height):
+        coarse, grid = Ring(backend, *size, 3), Grid(tiles(size[0]) + 2, tiles(size[1]) + 2, 3)
+        Launcher(backend).prepare(halve)(grid, *ring_of(backend, clip).at(FIRST), *coarse.whole(FIRST), *size)
+        assert np.array_equal(read(coarse), plain.halve(bordered(clip), *size))
+
+
+@pytest.mark.parametrize(("width", "height"), [*SIZES[:-1], (16, 32)])
+@pytest.mark.parametrize("coarser", [None, 0, 1], ids=["unguided", "same-level", "coarser-level"])
+def test_search_finds_the_cheapest_vector_each_way(backend, random, width, height, coarser):
+    launch = Launcher(backend).prepare(search, guided=coarser is not None)
+    level, pairs = coarser or 0, 1 if coarser is None else 2
+    for clip, drift in zip(hard_clips(random, pairs + 1, width, height), (9, 0, 100, 2), strict=True):
+        guesses = wild_vectors(random, 2 * pairs, -(-width >> level), -(-height >> level))
+        field, first = Ring(backend, tiles(width), tiles(height), 2 * pairs, VECTORS), FIRST + 1
+        launch(
+            Grid(field.width, field.height, 2 * pairs),
+            *(*ring_of(backend, clip).at(first), width, height, drift),
+            *(*field_of(backend, guesses, 2 * first).whole(2 * first), level),
+            *field.whole(2 * first),
+        )
+        pictures = bordered(clip)
+        for job, found in enumerate(vectors_in(field, 2 * pairs, 2 * first)):
+            ends = pictures[job // 2 : job // 2 + 2][:: 1 if job % 2 else -1]
+            expected = plain.search(*ends, width, height, drift, None if coarser is None else guesses[job], level)
+            assert np.array_equal(found, expected)
+
+
+def test_the_pyramid_finds_a_pan_far_beyond_one_searchs_reach(backend, random):
+    scene = sum(random.random((320 // size, 320 // size)).repeat(size, 0).repeat(size, 1) for size in (2, 8, 16)) * 85
+    clip = np.array([scene[40:200, 60:252], scene[61:221, 23:215]], np.uint8)
+    motion = Motion(Launcher(backend), ring_of(backend, clip), 2, 2, 192, (1, 2))
+    motion.run(range(FIRST, FIRST + 2), range(FIRST + 1, FIRST + 2))
+    back, forth = vectors_in(motion.field, 2, 2 * FIRST + 2)[:, 6:-6, 8:-8]
+    assert (back == (-37, 21)).all()
+    assert (forth == (37, -21)).all()
+
+
+@pytest.mark.parametrize(("width", "height"), [*SIZES, (130, 70)])
+def test_compare_totals_each_row_of_cells(backend, random, width, height):
+    small_size = (-(-width // 4), -(-height // 4))
+    columns, rows = map(tiles, small_size)
+    corners = np.stack(np.meshgrid(range(columns), range(rows)), -1) * PATCH
+    faint = footage(random, 3, width, height, noise=0.6, speed=(0, 0)).astype(np.uint8)
+    for clip in [*hard_clips(random, 3, width, height), faint, faint // 16, faint * 0]:
+        small = clip[:, ::4, ::4]
+        vectors = (corners + wild_vectors(random, 4, *small_size)).clip(0, corners[-1, -1]) - corners
+        totals, first = backend.buffer(rows * 2 * 8 * 4), FIRST + 1
+        Launcher(backend).prepare(compare)(
+            Grid(columns, rows, 2),
+            *ring_of(backend, small).whole(first),
+            *field_of(backend, vectors, 2 * first).whole(2 * first),
+            *(*ring_of(backend, clip).at(first), max(width - 12, 0), max(height - 12, 0)),
+            totals,
+        )
+        for pair, found in enumerate(backend.to_host(totals, np.int32).reshape(rows, 2, 8).swapaxes(0, 1)):
+            pictures = [bordered(each[frame]) for each in (clip, small) for frame in (pair + 1, pair)]
+            assert np.array_equal(found, plain.compare(*pictures, vectors[2 * pair], width, height))
+
+
+def followed(backend, clip, plane, vectors, level, drift, matching, spacing, jobs=JOBS):
+    motion = SimpleNamespace(field=field_of(backend, vectors, 2 * FIRST), level=level)
+    tracker = Tracker(Launcher(backend), plane, motion, drift, matching, spacing)
+    groups = backend.buffer(len(jobs) * tracker.groups_a_job * MEMBERS * 4)
+    tracker.follow(backend.to_device(job_table(jobs, 0)), len(jobs), ring_of(backend, clip), FIRST, groups)
+    return groups_in(groups, len(jobs), tracker.grid(len(jobs)))
+
+
+BY_MOTION = Matching(8, False, 0, 0)
+FORMS = [
+    BY_MOTION,
+    Matching(16, False, 1, 8),
+    rare(Matching(8, False, 1, 8)),
+    rare(Matching(8, True, 0, 40)),
+    rare(Matching(8, True, 2, 8)),
+    Matching(16, True, 1, 5),
+]
+
+
+@pytest.mark.parametrize("matching", FORMS, ids=lambda form: "-".join(map(str, form)))
+@pytest.mark.parametrize(
+    ("size", "subsampling", "level", "drift", "spacing"),
+    [
+        ((1, 1), (0, 0), 1, 8, 8),
+        ((21, 19), (0, 0), 0, 5, 8),
+        ((19, 35), (1, 1), 1, 192, 8),
+        ((90, 50), (2, 1), 0, 8, 11),
+    ],
+)
+def test_follow_tracks_each_patch_by_motion_and_then_by_matching(
+    backend, random, matching, size, subsampling, level, drift, spacing
+):
+    plane = planes_of(Layout(*size, "yuv", 8, subsampling))[1]
+    last, own_drift = (max(plane.width - PATCH, 0), max(plane.height - PATCH, 0)), drift >> subsampling[1]
+    for clip in hard_clips(random, COUNT, plane.width, plane.height)[::2]:
+        vectors = wild_vectors(random, 2 * COUNT, *(-(-side >> level) for side in size))
+        fields = {(t - way, t - 1 + way): vectors[2 * t + way] for t in range(COUNT) for way in (0, 1)}
+        found, pictures = followed(backend, clip, plane, vectors, level, drift, matching, spacing), bordered(clip)
+        for number, row, column in np.ndindex(found.shape[:3]):
+            job = JOBS[number]
+            origin = np.clip(np.array([column, row]) * spacing - job.shift, 0, last)
+            expected = plain.follow(pictures, fields, job, origin, last, own_drift, level, subsampling, matching)
+            assert np.array_equal(found[number, row, column], expected)
+
+
+@pytest.mark.parametrize(("width", "height"), [*SIZES, (LARGEST_SIDE, 1), (2, LARGEST_SIDE)])
+def test_a_grid_covers_every_pixel_however_it_is_shifted(backend, width, height):
+    jobs = [Job(0, (shift, shift), [0]) for shift in range(PATCH)]
+    vectors, clip = np.zeros((2, tiles(height), tiles(width), 2), int), np.zeros((1, height, width), np.uint8)
+    for groups in followed(backend, clip, planes_of(Layout(width, height))[0], vectors, 0, 8, BY_MOTION, 8, jobs):
+        for axis, size in enumerate((width, height)):
+            covered = np.unique(groups[..., 0, axis, None] + np.arange(PATCH))
+            assert np.array_equal(covered, np.arange(max(size, PATCH)))
+
+
+@pytest.mark.parametrize(("width", "height"), [(1, 1), (9, 12), (33, 30)])
+def test_complete_fills_short_groups_with_the_best_patches_nearby(backend, random, width, height):
+    tracker = Tracker(Launcher(backend), planes_of(Layout(width, height))[0], None, 192, BY_MOTION, spacing=17)
+    grid, last = tracker.grid(len(JOBS)), (max(width - PATCH, 0), max(height - PATCH, 0))
+    for clip in hard_clips(random, COUNT, width, height):
+        before = scattered_groups(random, JOBS, grid.rows, grid.columns, width, height)
+        groups, pictures = backend.to_device(group_words(before)), bordered(clip)
+        tracker.complete(backend.to_device(job_table(JOBS, 0)), len(JOBS), ring_of(backend, clip), FIRST, groups)
+        found = groups_in(groups, len(JOBS), grid)
+        for at in np.ndindex(found.shape[:3]):
+            assert np.array_equal(found[at], plain.complete(pictures, JOBS[at[0]], before[at], last))

@@ -1,0 +1,214 @@
+import os
+import shlex
+import subprocess
+import sys
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+
+from tests.jobs.tools.measure.footage import noisy, run_examples, shot, spliced, write
+from tests.video import clips
+from ungrain import OptionError
+from ungrain._format import Layout
+from ungrain.cli import main
+from ungrain.filters.options import Options
+from ungrain.jobs.file import Listener
+from ungrain.jobs.tools.positions import Position, clock_time
+from ungrain.jobs.tools.preview.making import Preview, write_preview
+from ungrain.jobs.tools.preview.pictures import picture_of, pixel_aspect
+from ungrain.jobs.tools.preview.variants import command_line, settings_around
+from ungrain.video.containers import excerpts
+from ungrain.video.containers.index import PacketIndex
+from ungrain.video.formats.y4m import Y4mSource
+from ungrain.video.info import VideoInfo
+from ungrain.video.opening import open_source
+from ungrain.video.options import InputOptions
+
+QUICK = ["-A", "cpu", "--preset", "veryfast"]
+
+
+def rgb(path):
+    with av.open(path) as file:
+        return next(file.decode()).to_ndarray(format="rgb24")
+
+
+def film(path, *lengths, black=0):
+    shots = [noisy(shot(seed, 16, 64, 48), 4 + seed, seed=seed) for seed in range(len(lengths))]
+    shots = [[plane[abs(np.arange(n) % 30 - 15)] for plane in each] for each, n in zip(shots, lengths, strict=True)]
+    leader = [np.full((black, *plane.shape[1:]), level) for plane, level in zip(shots[0], (16, 128, 128), strict=True)]
+    return write(path, spliced(leader, *shots))
+
+
+def chosen(source, cpu):
+    return write_preview(
+        Preview(source, source.with_suffix(".png"), Options(preset="veryfast")), lambda: cpu, Listener()
+    )
+
+
+def test_a_short_clip_shows_one_frame_of_each_scene_but_the_black_one(tmp_path, cpu):
+    numbers = chosen(film(tmp_path / "in.y4m", 9, 30, 7, black=8), cpu)
+    assert list(np.searchsorted([8, 17, 47], numbers, "right")) == [1, 2, 3]
+
+
+def test_a_long_film_shows_different_scenes_and_is_mostly_not_read(tmp_path, cpu, monkeypatch):
+    read, original = [], Y4mSource._read_frame
+    monkeypatch.setattr(Y4mSource, "_read_frame", lambda *a: read.append(a[1]) or original(*a))
+    numbers = chosen(film(tmp_path / "in.y4m", 2200, 400, 400, black=400), cpu)
+    assert list(np.searchsorted([400, 2600, 3000], numbers, "right")) == [1, 2, 3]
+    assert len(read) < 450
+
+
+CONTAINERS = {
+    "a.mkv": {"options": {"g": "30", "preset": "veryfast"}},
+    "a.mp4": {"options": {"x264-params": "keyint=30:open-gop=1", "preset": "veryfast"}},
+    "a.ts": {"options": {"g": "30", "preset": "veryfast"}, "times": [10_000 + 40 * n for n in range(400)]},
+    "a.avi": {"codec": "mpeg4", "options": {"g": "30", "bf": "2"}},
+    "a.mpg": {"codec": "mpeg2video", "options": {"g": "15", "bf": "2"}},
+}
+
+
+@pytest.mark.parametrize("name", CONTAINERS)
+def test_a_time_is_reached_by_seeking_and_gives_the_frames_of_a_full_read(tmp_path, monkeypatch, name):
+    path = clips.make(tmp_path / name, 400, **CONTAINERS[name])
+    with open_source(path) as source:
+        every = [frame.planes[0] for frame in source.frames()]
+        decoded, time_of = [], excerpts._time_of
+        monkeypatch.setattr(excerpts, "_time_of", lambda picture: decoded.append(1) or time_of(picture))
+        monkeypatch.setattr(PacketIndex, "__init__", None)
+        for wanted in (12, 217, 300, 395):
+            decoded.clear()
+            number, first, frames = excerpts.around_time(source, Fraction(wanted, 25), 10, patient=False)
+            assert (number, first) == (wanted, wanted - 10)
+            assert np.array_equal([planes[0] for planes in frames], every[first : wanted + 11])
+            assert len(decoded) < 110
+
+
+def test_a_time_is_honoured_when_the_rate_varies(tmp_path):
+    times = [*range(0, 2000, 40), *range(2000, 12000, 200)]
+    with open_source(clips.make(tmp_path / "a.mkv", times=times, options={"g": "10"})) as source:
+        number, first, frames = excerpts.around_time(source, Fraction(8), 3)
+        assert np.array_equal(frames[number - first][0], list(source.frames())[times.index(8000)].planes[0])
+
+
+def test_a_stream_that_cannot_seek_gets_a_preview_of_its_start(tmp_path, cpu):
+    assert max(chosen(clips.make(tmp_path / "a.h264", 260, options={"preset": "ultrafast"}), cpu)) < 200
+
+
+def test_the_picture_has_each_frame_before_and_after_as_the_command_gives_them(tmp_path):
+    source, sheet = str(film(tmp_path / "in.y4m", 50, 50)), tmp_path / "sheet.png"
+    assert main(["preview", source, str(sheet), "--at", "70, 0.5s", "--at", "70", "--strength", "0.8", *QUICK]) == 0
+    assert rgb(sheet).shape == (2 * 48 + 8, 2 * 64 + 8, 3)
+    for top, number in ((0, 70), (56, 12)):
+        for left, strength in ((0, "0"), (72, "0.8")):
+            flags = ["--frames", f"{number}:{number + 1}", "--strength", strength, "--overwrite", *QUICK]
+            assert main([source, str(tmp_path / "one.png"), *flags]) == 0
+            assert np.array_equal(rgb(sheet)[top : top + 48, left : left + 64], rgb(tmp_path / "one.png"))
+
+
+@pytest.mark.parametrize("flags", [["--algorithm", "nlmeans"], ["--depth", "10"], ["--sigma", "5"]], ids=" ".join)
+def test_a_still_gets_a_page_without_matplotlib(tmp_path, monkeypatch, flags):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert main(["preview", str(film(tmp_path / "in.y4m", 1)), str(tmp_path / "a.html"), "-A", "cpu", *flags]) == 0
+    page = (tmp_path / "a.html").read_text()
+    assert page.count("<svg") == 3
+    assert len({part.partition('"')[0] for part in page.split("base64,")[1:]}) == 4
+
+
+@pytest.mark.parametrize(
+    ("corner", "turns"), [((0, -1, 1, 0), 1), ((-1, 0, 0, -1), 2), ((0, 1, -1, 0), 3)], ids=["left", "half", "right"]
+)
+def test_a_rotated_video_is_shown_upright(corner, turns):
+    a, b, c, d = (65536 * each for each in corner)
+    layout, plane = Layout(3, 2), np.arange(6, dtype=np.uint8).reshape(2, 3)
+    info = VideoInfo(layout=layout, rate=Fraction(1), time_base=Fraction(1), aspect=Fraction(2))
+    info = replace(info, display_matrix=(a, b, 0, c, d, 0, 0, 0, 1 << 30))
+    assert np.array_equal(picture_of((plane,), info, layout)[..., 0], np.rot90(plane, turns))
+    assert pixel_aspect(info) == (2 if turns == 2 else 0.5)
+
+
+@pytest.mark.parametrize(
+    ("options", "flags"),
+    [
+        (Options(), ["--strength 0.7", "", "--strength 1.4"]),
+        (Options(strength=0.5, dither=True), [f"--strength {s} --dither" for s in (0.35, 0.5, 0.7)]),
+        (
+            Options(chroma_strength=2.0),
+            ["--strength 0.7 --chroma-strength 1.4", "--chroma-strength 2", "--strength 1.4 --chroma-strength 2.8"],
+        ),
+        (Options(algorithm="nlmeans"), [f"--algorithm nlmeans{s}" for s in (" --sigma 3.5", "", " --sigma 7")]),
+    ],
+)
+def test_the_three_commands_scale_the_strength_that_was_given(options, flags):
+    lines = [
+        command_line(Path("%d.tif"), s.options, InputOptions(), [], still=False) for s in settings_around(options, 5.0)
+    ]
+    assert [" ".join(shlex.split(line)[3:]) for line in lines] == flags
+
+
+@pytest.mark.parametrize(
+    "name", ['<b>"x"&.mkv', "it's $(a) `b`.mkv", "-n.mkv", "two\nlines'.mkv", os.fsdecode(b"\xff.mkv")]
+)
+def test_a_shell_reads_the_command_back_as_the_files_name(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    Path(name).touch()
+    line = command_line(Path(name), Options(), InputOptions(), [], still=False)
+    words = subprocess.run(["bash", "-c", f"printf '%s\\0' {line}"], capture_output=True, check=True).stdout.split(
+        b"\0"
+    )
+    assert len(words) == 4
+    assert os.path.samefile(words[1], name)
+    assert not words[1].startswith(b"-")
+
+
+def test_places_are_frames_or_times():
+    texts = {"12": 12, " 12s": 12.0, ".5S": 0.5, "1:23.5": 83.5, "1:02:03": 3723.0, "1h02m": 3720.0, "90:00": 5400.0}
+    for text, place in texts.items():
+        assert (Position.parse(text).place, isinstance(Position.parse(text).place, int)) == (
+            place,
+            isinstance(place, int),
+        )
+    for seconds in (Fraction(0), Fraction(59999, 1000), Fraction(3723042, 1000)):
+        assert Position.parse(clock_time(seconds)).place == seconds
+    for text in ("", "1.5", "-3", "1:75", "10:2", "s", "1e9", "00:01:02:03"):
+        with pytest.raises(OptionError, match="--at takes"):
+            Position.parse(text)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["in.y4m", "a.jpg"], "end its name in .html or .png"),
+        (["-", "a.html"], "pipe"),
+        (["in.y4m", "mine.html"], "exists"),
+        (["in.y4m", "a.png", "--at", "6"], "ends before frame 6: it has 6 frames"),
+        (["in.y4m", "a.png", "--at", "1:00"], "ends before 1:00"),
+        (["in.y4m", "a.html", "--strength", "0"], "nothing to preview"),
+    ],
+)
+def test_what_cannot_be_done_gets_one_line_and_leaves_nothing(tmp_path, monkeypatch, capsys, words, message):
+    monkeypatch.chdir(tmp_path)
+    film(Path("in.y4m"), 6)
+    Path("mine.html").write_text("mine")
+    assert main(["preview", *words, *QUICK]) != 0
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert (sorted(os.listdir()), Path("mine.html").read_text()) == (["in.y4m", "mine.html"], "mine")
+
+
+def test_the_demo_writes_a_page(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("ungrain.jobs.tools.demo.FRAMES", 3)
+    assert main(["demo", "-A", "cpu"]) == 0
+    assert "demo-preview.html" in capsys.readouterr().out
+    assert Path("demo-preview.html").read_text().count("data:image/png") == 4
+
+
+def test_the_docs_examples_run(tmp_path):
+    film(tmp_path / "noisy.mkv", 10, 10)  # files are known by what they hold
+    run_examples("preview.md", tmp_path)
+    assert (tmp_path / "look.html").read_text().count('name="frame"') == 2
+    assert rgb(tmp_path / "look.png").shape == (104, 136, 3)
