@@ -1,0 +1,1 @@
+"""The convolutional network that refines the collaborative pass."""
