@@ -38,7 +38,7 @@ def _frame_of(ring: Ring, frame: int) -> np.ndarray:
 
 class Recorder:
     def __init__(self, recipe: Preset) -> None:
-        with mock.patch.object(pipeline, "recipe_for", return_value=recipe):
+        with mock.patch.object(pipeline, "preset_for", return_value=recipe):
             self._engine = Engine(open_backend("cpu"), Layout(SIDE, SIDE, "yuv", 8, (1, 1)), Options(tune="off"))
         self._seen: dict[int, Seen] = {}
         for plane_pass in self._engine.pipeline.filter.passes[-1]:

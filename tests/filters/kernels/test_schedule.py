@@ -35,7 +35,7 @@ def _small_networks(monkeypatch):
         passes = [replace(each, gain="later" if at else "early", quiet=0.0) for at, each in enumerate(recipe.passes)]
         return replace(recipe, passes=tuple(passes))
 
-    monkeypatch.setattr(pipeline, "recipe_for", with_small_networks)
+    monkeypatch.setattr(pipeline, "preset_for", with_small_networks)
     monkeypatch.setattr(collaborative, "load_gain", GAINS.get)
 
 
