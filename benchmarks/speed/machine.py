@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from benchmarks.speed.trial import Trial
+from ungrain._host import usable_cores
 from ungrain.runtime import list_devices
-from ungrain.runtime._backends.cpu import _processor_name, usable_cores
+from ungrain.runtime._backends.cpu import _processor_name
 
 
 class Machine:

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.speed import clip
 from benchmarks.speed.trial import Figures, Measure, Setting, rate, skip
-from ungrain.runtime._backends.cpu import usable_cores
+from ungrain._host import usable_cores
 
 if TYPE_CHECKING:
     from vapoursynth import VideoNode

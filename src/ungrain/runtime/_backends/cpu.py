@@ -12,12 +12,12 @@ import struct
 import threading
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ungrain._host import usable_cores
 from ungrain.lanes import LANES, Trace
 from ungrain.lanes._ir import Kind
 from ungrain.lanes._llvm import print_llvm
@@ -34,15 +34,6 @@ _WORTH_SHARING = 200e-6  # seconds of work
 _HUGE_PAGE = 2 << 20
 
 _llvm_lock = threading.Lock()  # LLVM's target machine is not safe to share
-
-
-def usable_cores() -> int:
-    """The cores that this process may run on, within its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with contextlib.suppress(OSError, ValueError):
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        cores = min(cores, math.ceil(int(quota) / int(period)))
-    return cores
 
 
 def _processor_name() -> str:

@@ -10,7 +10,7 @@ from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from ungrain.runtime._backends.cpu import usable_cores
+from ungrain._host import usable_cores
 from ungrain.runtime.storage._memory import Memory, part_of
 
 PIECE = 4 << 20  # large enough to hide Python's cost, small enough for a frame of 4K to be shared out

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 from collections import deque
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,6 +12,7 @@ from typing import Any
 
 from ungrain._errors import UngrainError
 from ungrain._format import Planes
+from ungrain._host import usable_cores
 from ungrain.video.containers.decoder import ContainerSource, prepare_decoder, shape_of
 from ungrain.video.containers.encoder import Encoder
 from ungrain.video.containers.ffmpeg import av, reason
@@ -58,7 +58,7 @@ class SequenceSource(Source):
         self, start: int = 0, stop: int | None = None, blank: Callable[[], Planes] | None = None
     ) -> Generator[Frame, None, None]:
         numbers = iter(range(len(self._paths))[start:stop])
-        decoders = min(_MAX_DECODERS, os.cpu_count() or 1)
+        decoders = min(_MAX_DECODERS, usable_cores())
         with ThreadPoolExecutor(decoders, "ungrain-image") as pool:
             pending: deque[tuple[int, Future[Any]]] = deque()
             while True:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 from collections import deque
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,6 +12,7 @@ import numpy as np
 
 from ungrain._errors import UngrainError
 from ungrain._format import Planes
+from ungrain._host import usable_cores
 from ungrain.video.convert import Conversion, nearest_layout
 from ungrain.video.formats.y4m_header import LONGEST_HEADER, MAGIC, WRITABLE, format_header, parse_header
 from ungrain.video.handles import STANDARD_STREAM, Handle, wrap_os_errors
@@ -149,7 +149,7 @@ class Y4mSource(Source):
         if self._nbytes < _LARGE_FRAME:
             yield from (self._read_frame(number, blank) for number in numbers)
         else:
-            readers = min(_READERS, os.cpu_count() or 1)
+            readers = min(_READERS, usable_cores())
             with ThreadPoolExecutor(readers, "ungrain-y4m") as pool:
                 pending: deque[Future[Frame]] = deque()
                 for number in numbers:
