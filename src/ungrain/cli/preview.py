@@ -33,7 +33,7 @@ def command(
     from ungrain.jobs.tools.positions import Position
     from ungrain.jobs.workers.startup import start_backend
 
-    moments = [Position.parse(place) for places in at or () for place in places.strip().removesuffix(",").split(",")]
+    positions = [Position.parse(place) for places in at or () for place in places.strip().removesuffix(",").split(",")]
     backend = start_backend(choice.accelerators, choice.device)
 
     from ungrain.cli.progress import Display
@@ -42,7 +42,7 @@ def command(
     flags = ["--accelerators", ",".join(choice.accelerators)] if choice.accelerators else []
     flags += ["--device", choice.device] if choice.device else []
     paths = path_of("the input", source), path_of("the output", target)
-    preview = Preview(*paths, options, reading, moments, flags, overwrite)
+    preview = Preview(*paths, options, reading, positions, flags, overwrite)
     with Display(choice, quiet=quiet) as display:
         numbers = write_preview(preview, backend.result, display)
     display.note(f"{target} shows frame{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}")

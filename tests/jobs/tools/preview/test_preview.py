@@ -20,7 +20,7 @@ from ungrain.jobs.file import Listener
 from ungrain.jobs.tools.positions import Position, clock_time
 from ungrain.jobs.tools.preview.making import Preview, write_preview
 from ungrain.jobs.tools.preview.pictures import picture_of, pixel_aspect
-from ungrain.jobs.tools.preview.variants import command_line, settings_around
+from ungrain.jobs.tools.preview.variants import command_line, variants_around
 from ungrain.video.containers import excerpts
 from ungrain.video.containers.index import PacketIndex
 from ungrain.video.formats.y4m import Y4mSource
@@ -144,7 +144,7 @@ def test_a_rotated_video_is_shown_upright(corner, turns):
 )
 def test_the_three_commands_scale_the_strength_that_was_given(options, flags):
     lines = [
-        command_line(Path("%d.tif"), s.options, InputOptions(), [], still=False) for s in settings_around(options, 5.0)
+        command_line(Path("%d.tif"), s.options, InputOptions(), [], still=False) for s in variants_around(options, 5.0)
     ]
     assert [" ".join(shlex.split(line)[3:]) for line in lines] == flags
 

@@ -17,10 +17,10 @@ from ungrain.filters.options import Options
 from ungrain.jobs.file import Listener
 from ungrain.jobs.output import AtomicOutput, check_targets
 from ungrain.jobs.tools.positions import Position
-from ungrain.jobs.tools.preview.choosing import Sample, glances, most_different
-from ungrain.jobs.tools.preview.page import Shown, page_html
+from ungrain.jobs.tools.preview.page import ShownFrame, page_html
 from ungrain.jobs.tools.preview.pictures import Picture, picture_of, png, side_by_side
-from ungrain.jobs.tools.preview.variants import Setting, check_strength, command_line, settings_around
+from ungrain.jobs.tools.preview.sampling import Sample, most_different, sample_frames
+from ungrain.jobs.tools.preview.variants import Variant, check_strength, command_line, variants_around
 from ungrain.runtime import Backend
 from ungrain.video.containers.excerpts import Excerpt, around_frame, around_time
 from ungrain.video.handles import wrap_os_errors
@@ -29,8 +29,8 @@ from ungrain.video.opening import is_stream, open_source
 from ungrain.video.options import InputOptions
 
 _SUFFIXES = (".html", ".htm", ".png")
-_MAX_CHOSEN = 4
-_MAX_PIXELS = 17_000_000  # in all the chosen frames: a page holds each four times, without loss
+_MAX_CHOSEN = 4  # as many thumbnails as fit beside the picture
+_MAX_PIXELS = 17_000_000  # two frames of 4K, in all those chosen: a page holds each four times, without loss
 _MAX_ASKED = 12
 
 
@@ -63,24 +63,24 @@ def write_preview(preview: Preview, get_backend: Callable[[], Backend], listener
         backend, layout = get_backend(), source.info.layout
         is_page = preview.target.suffix.lower() != ".png"
 
-        seen: list[Sample] = []
+        samples: list[Sample] = []
         if is_page or not preview.at:
-            seen = glances(source, Meter(backend, layout))
-            if not seen:
+            samples = sample_frames(source, Meter(backend, layout))
+            if not samples:
                 raise UngrainError(source.losses[0] if source.losses else f"{source.name} has no frames")
-        most = max(1, min(_MAX_CHOSEN, _MAX_PIXELS // (layout.width * layout.height)))
-        moments = preview.at or _chosen(seen, most, source)
-        settings = [Setting("", 1, preview.options)]
+        limit = max(1, min(_MAX_CHOSEN, _MAX_PIXELS // (layout.width * layout.height)))
+        positions = preview.at or _chosen(samples, limit, source)
+        variants = [Variant("", 1, preview.options)]
         if is_page:
-            settings = settings_around(preview.options, statistics.median(each.noise.sigma[0] for each in seen))
+            variants = variants_around(preview.options, statistics.median(each.noise.sigma[0] for each in samples))
 
-        listener.begin(backend, len(moments))
-        shown: dict[int, Shown] = {}
-        for done, moment in enumerate(moments, 1):
-            excerpt = _excerpt(source, moment, reach(preview.options))
+        listener.begin(backend, len(positions))
+        shown: dict[int, ShownFrame] = {}
+        for done, position in enumerate(positions, 1):
+            excerpt = _excerpt(source, position, reach(preview.options))
             if excerpt.number not in shown:
-                shown[excerpt.number] = Shown(
-                    excerpt.number, isinstance(moment.place, int), *_pictures(excerpt, source, settings, backend)
+                shown[excerpt.number] = ShownFrame(
+                    excerpt.number, isinstance(position.place, int), *_pictures(excerpt, source, variants, backend)
                 )
             del excerpt  # or two would be held while the next is read
             listener.advance(done)
@@ -88,7 +88,7 @@ def write_preview(preview: Preview, get_backend: Callable[[], Backend], listener
             listener.warn(loss)
 
         if is_page:
-            content = _page(preview, source, seen, settings, list(shown.values()))
+            content = _page(preview, source, samples, variants, list(shown.values()))
         else:
             content = png(side_by_side([(each.before, each.after[0]) for each in shown.values()]))
         with wrap_os_errors("write", str(preview.target)):
@@ -97,41 +97,43 @@ def write_preview(preview: Preview, get_backend: Callable[[], Backend], listener
         return list(shown)
 
 
-def _chosen(seen: list[Sample], most: int, source: Source) -> list[Position]:
-    """Each is to be found as it was seen: by counting frames, or by seeking to a time."""
-    step = 1 if seen[0].cuts else 1 / source.info.rate
-    return [Position(str(number), number * step) for number in most_different(seen, most)]
+def _chosen(samples: list[Sample], limit: int, source: Source) -> list[Position]:
+    """Each is to be found as it was sampled: by counting frames, or by seeking to a time."""
+    step = 1 if samples[0].cuts else 1 / source.info.rate
+    return [Position(str(number), number * step) for number in most_different(samples, limit)]
 
 
-def _excerpt(source: Source, moment: Position, reach: int) -> Excerpt:
-    place = moment.place
+def _excerpt(source: Source, position: Position, reach: int) -> Excerpt:
+    place = position.place
     excerpt = around_time(source, place, reach) if isinstance(place, Fraction) else around_frame(source, place, reach)
     if excerpt is None:
         known = "" if source.count is None else f": it has {source.count} frames"
-        raise UngrainError(f"{source.name} ends before {'frame ' * isinstance(place, int)}{moment.text}{known}")
+        raise UngrainError(f"{source.name} ends before {'frame ' * isinstance(place, int)}{position.text}{known}")
     return excerpt
 
 
 def _pictures(
-    excerpt: Excerpt, source: Source, settings: list[Setting], backend: Backend
+    excerpt: Excerpt, source: Source, variants: list[Variant], backend: Backend
 ) -> tuple[Picture, list[Picture]]:
-    """Before, and after each setting."""
+    """Before, and after each variant."""
     (number, first, frames), info = excerpt, source.info
     after = []
-    for setting in settings:
-        engine = Engine(backend, info.layout, setting.options, frames=1)
+    for variant in variants:
+        engine = Engine(backend, info.layout, variant.options, frames=1)
         (planes,) = engine.run(frames, first, number, number + 1)
         after.append(picture_of(planes, info, engine.output_layout))
         del engine  # only one at a time need fit on the device
     return picture_of(frames[number - first], info, info.layout), after
 
 
-def _page(preview: Preview, source: Source, seen: list[Sample], settings: list[Setting], shown: list[Shown]) -> bytes:
+def _page(
+    preview: Preview, source: Source, samples: list[Sample], variants: list[Variant], shown: list[ShownFrame]
+) -> bytes:
     profile = Profile(source.info.layout)
-    for glance in seen:
-        profile.add(glance.noise)
+    for sample in samples:
+        profile.add(sample.noise)
     commands = [
         command_line(preview.source, each.options, preview.reading, preview.flags, still=source.is_still)
-        for each in settings
+        for each in variants
     ]
-    return page_html(preview.source.name, source.info, shown, settings, commands, profile.charts()).encode()
+    return page_html(preview.source.name, source.info, shown, variants, commands, profile.charts()).encode()

@@ -1,9 +1,9 @@
 "use strict";
 
-const MOST_ZOOM = 64;
+const MAX_ZOOM = 64;
 const GRID_FROM = 16;
-const REMOVED_DEVIATION = 40;
-const MOST_GAIN = 16;
+const REMOVED_SIGMA = 40;
+const MAX_GAIN = 16;
 
 const byId = (id) => document.getElementById(id);
 const [frames, strengths, views] = ["frame", "strength", "view"].map((name) => [...document.getElementsByName(name)]);
@@ -34,8 +34,8 @@ function pixelsOf(image) {
 // As much contrast as rarely clips. It is set by the middle strength, so that the three can be compared.
 function gainFor(original, middle) {
   const energy = original.reduce((sum, value, at) => sum + (value - middle[at]) ** 2, 0);
-  const deviation = Math.sqrt(energy / (original.length * 0.75));
-  return clamp(2 ** Math.floor(Math.log2(REMOVED_DEVIATION / deviation)), 1, MOST_GAIN);
+  const sigma = Math.sqrt(energy / (original.length * 0.75));
+  return clamp(2 ** Math.floor(Math.log2(REMOVED_SIGMA / sigma)), 1, MAX_GAIN);
 }
 
 function removedFrom(before, after) {
@@ -56,7 +56,7 @@ function removedFrom(before, after) {
 // Where the picture lies on the canvas.
 function placement() {
   const { naturalWidth: columns, naturalHeight: rows } = pictures()[0];
-  const room = Math.min(canvas.width / (columns * aspect), canvas.height / rows, MOST_ZOOM);
+  const room = Math.min(canvas.width / (columns * aspect), canvas.height / rows, MAX_ZOOM);
   const fit = room > 1 ? Math.floor(room) : room; // uneven pixels would look like a pattern in the grain
   const zoom = state.zoom ?? fit;
   const [width, height] = [columns * aspect, rows].map((size) => Math.max(1, Math.round(size * zoom)));
@@ -112,26 +112,26 @@ function drawGrid(context, { columns, rows, left, top, width, height }) {
   for (let y = 1; y < rows; y++) context.fillRect(left, Math.round(top + (y * height) / rows), width, 1);
 }
 
-// The point that is `across` and `down` screen pixels from the view's centre stays where it is.
-function zoomTo(zoom, across = 0, down = 0) {
+// The point that is `dx` and `dy` screen pixels from the view's centre stays where it is.
+function zoomTo(zoom, dx = 0, dy = 0) {
   const old = placement();
   state.zoom = zoom;
   const change = 1 - old.zoom / (zoom ?? old.fit);
-  state.x += (across / old.width) * change;
-  state.y += (down / old.height) * change;
+  state.x += (dx / old.width) * change;
+  state.y += (dy / old.height) * change;
   draw();
 }
 
 function zoomStep(direction, ...anchor) {
   const { zoom, fit } = placement();
   const next = 2 ** (direction > 0 ? Math.floor(Math.log2(zoom)) + 1 : Math.ceil(Math.log2(zoom)) - 1);
-  zoomTo(next < Math.min(fit, 1) ? null : Math.min(next, MOST_ZOOM), ...anchor);
+  zoomTo(next < Math.min(fit, 1) ? null : Math.min(next, MAX_ZOOM), ...anchor);
 }
 
-function move(across, down) {
+function move(dx, dy) {
   const { width, height } = placement();
-  state.x += across / width;
-  state.y += down / height;
+  state.x += dx / width;
+  state.y += dy / height;
   draw();
 }
 
@@ -209,11 +209,11 @@ const ARROWS = { arrowleft: [-1, 0], arrowright: [1, 0], arrowup: [0, -1], arrow
 function actionFor(key, target) {
   if (target === handle && (key === "home" || key === "end")) return () => slideTo(key === "end" ? 1 : 0);
   if (!Object.hasOwn(ARROWS, key)) return KEYS[key];
-  const [across, down] = ARROWS[key];
-  if (target === handle) return () => slideTo(state.split + 0.05 * (across - down));
+  const [dx, dy] = ARROWS[key];
+  if (target === handle) return () => slideTo(state.split + 0.05 * (dx - dy));
   if (target.type === "radio") return null; // they choose within the group
-  if (stage.classList.contains("zoomed")) return () => move((across * canvas.width) / 8, (down * canvas.height) / 8);
-  return across ? () => slideTo(state.split + 0.05 * across) : null;
+  if (stage.classList.contains("zoomed")) return () => move((dx * canvas.width) / 8, (dy * canvas.height) / 8);
+  return dx ? () => slideTo(state.split + 0.05 * dx) : null;
 }
 
 addEventListener("keydown", (event) => {

@@ -14,22 +14,27 @@ from ungrain.filters.analysis.profile import Chart
 from ungrain.jobs.tools.plots import chart_svg
 from ungrain.jobs.tools.positions import clock_time
 from ungrain.jobs.tools.preview.pictures import Picture, pixel_aspect, png
-from ungrain.jobs.tools.preview.variants import Setting
+from ungrain.jobs.tools.preview.variants import Variant
 from ungrain.video.convert import describe
 from ungrain.video.info import VideoInfo
 
 _HDR_TRANSFERS = (16, 18)  # PQ and HLG
 
 
-class Shown(NamedTuple):
+class ShownFrame(NamedTuple):
     number: int
     counted: bool  # whether it was found by its number. If not, that comes from its time and the nominal rate.
     before: Picture
-    after: list[Picture]  # by setting
+    after: list[Picture]  # by variant
 
 
 def page_html(
-    name: str, info: VideoInfo, shown: list[Shown], settings: list[Setting], commands: list[str], charts: list[Chart]
+    name: str,
+    info: VideoInfo,
+    shown: list[ShownFrame],
+    variants: list[Variant],
+    commands: list[str],
+    charts: list[Chart],
 ) -> str:
     template, style, script = (
         resources.files(__package__).joinpath(f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
@@ -42,7 +47,7 @@ def page_html(
         facts=" &middot; ".join(facts),
         aspect=pixel_aspect(info),
         frames="".join(_frame(each, info, first=each is shown[0]) for each in shown),
-        strengths="".join(map(_strength, settings, commands)),
+        strengths="".join(map(_strength, variants, commands)),
         legend="".join(f'<span class="plane{at}">{plane}</span>' for at, plane in enumerate(charts[0].lines)),
         charts="".join(f"<figure><figcaption>{each.title}</figcaption>{chart_svg(each)}</figure>" for each in charts),
         style=style,
@@ -56,7 +61,7 @@ def _text(text: str) -> str:
     return escape(text.encode(errors="replace").decode())
 
 
-def _frame(shown: Shown, info: VideoInfo, *, first: bool) -> str:
+def _frame(shown: ShownFrame, info: VideoInfo, *, first: bool) -> str:
     with ThreadPoolExecutor() as pool:
         files = list(pool.map(png, [shown.before, *shown.after]))
     images = "".join(f'<img alt="" src="data:image/png;base64,{base64.b64encode(each).decode()}">' for each in files)
@@ -67,8 +72,8 @@ def _frame(shown: Shown, info: VideoInfo, *, first: bool) -> str:
     )
 
 
-def _strength(setting: Setting, command: str) -> str:
+def _strength(variant: Variant, command: str) -> str:
     return (
-        f'<label><input type="radio" name="strength" value="{_text(command)}"{" checked" * (setting.factor == 1)}>'
-        f"{setting.name} <small>{setting.factor:g}&times;</small></label>"
+        f'<label><input type="radio" name="strength" value="{_text(command)}"{" checked" * (variant.factor == 1)}>'
+        f"{variant.name} <small>{variant.factor:g}&times;</small></label>"
     )

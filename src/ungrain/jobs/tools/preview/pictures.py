@@ -19,7 +19,8 @@ _GAP = 8
 _BACKGROUND = 24
 
 
-def _corner(info: VideoInfo) -> list[int]:
+def _rotation(info: VideoInfo) -> list[int]:
+    """The 2x2 part of the display matrix, which is in 16.16 fixed point."""
     matrix = info.display_matrix
     return [1, 0, 0, 1] if matrix is None else [round(matrix[index] / 65536) for index in (0, 1, 3, 4)]
 
@@ -27,14 +28,14 @@ def _corner(info: VideoInfo) -> list[int]:
 def pixel_aspect(info: VideoInfo) -> float:
     """Of the pictures, which may have been turned."""
     aspect = float(info.aspect or 1)
-    return aspect if _corner(info)[0] else 1 / aspect
+    return aspect if _rotation(info)[0] else 1 / aspect
 
 
 def picture_of(planes: Planes, info: VideoInfo, layout: Layout) -> Picture:
     """`layout` is that of the planes, and may be deeper than the video's."""
     rgb = replace(layout, color="rgb", bits=8, subsampling=(0, 0), alpha=False)
     picture: NDArray[Any] = np.stack(Conversion(replace(info, layout=layout), rgb)(planes), axis=-1)
-    a, b, c, d = _corner(info)
+    a, b, c, d = _rotation(info)
     if a == 0:
         picture, a, d = picture.swapaxes(0, 1), c, b
     return np.ascontiguousarray(picture[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])

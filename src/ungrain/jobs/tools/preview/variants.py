@@ -15,11 +15,11 @@ from ungrain._errors import OptionError
 from ungrain.filters.options import Options
 from ungrain.video.options import IMAGE_CODECS, InputOptions
 
-_STEPS = {"Gentler": 0.7, "As measured": 1.0, "Stronger": 1.4}
+_STEPS = {"Gentler": 0.7, "As measured": 1.0, "Stronger": 1.4}  # half and twice the noise variance
 _STRENGTHS = ("strength", "luma_strength", "chroma_strength")
 
 
-class Setting(NamedTuple):
+class Variant(NamedTuple):
     name: str
     factor: float
     options: Options
@@ -30,7 +30,7 @@ def check_strength(options: Options) -> None:
         raise OptionError("these flags would remove nothing, so there is nothing to preview")
 
 
-def settings_around(options: Options, sigma: float) -> list[Setting]:
+def variants_around(options: Options, sigma: float) -> list[Variant]:
     """The middle one is `options`. `sigma` is the noise that was found."""
     given = {name: value for name in _STRENGTHS if (value := getattr(options, name)) is not None}
     scaled = dict(given)
@@ -46,7 +46,7 @@ def settings_around(options: Options, sigma: float) -> list[Setting]:
         return options if factor == 1 else dataclasses.replace(options, **changes)
 
     middle = "As given" if given or options.sigma else "As measured"
-    return [Setting(middle if factor == 1 else name, factor, times(factor)) for name, factor in _STEPS.items()]
+    return [Variant(middle if factor == 1 else name, factor, times(factor)) for name, factor in _STEPS.items()]
 
 
 def command_line(source: Path, options: Options, reading: InputOptions, more: Sequence[str], *, still: bool) -> str:

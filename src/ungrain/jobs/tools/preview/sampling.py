@@ -1,4 +1,4 @@
-"""Choosing frames from different scenes, by glances at evenly spaced places."""
+"""Choosing frames from different scenes, by sampling evenly spaced positions."""
 
 from __future__ import annotations
 
@@ -14,13 +14,16 @@ from ungrain.filters.meter import Meter
 from ungrain.video.containers.excerpts import around_time
 from ungrain.video.info import Source
 
-_GLANCES = 16
-_GLANCE_REACH = 4  # frames each way, which is enough to tell noise from texture
-_SHORT = 200  # frames: so few are all looked at. So are the first of a stream that cannot seek.
+# Chosen by hand, not fitted: they decide only which frames are shown.
+_SAMPLES = 16  # four candidates for each frame shown
+_SAMPLE_RADIUS = 4  # frames each way, which is enough to tell noise from texture
+_SHORT = 200  # frames: about what the samples would read, so all are measured. So are a stream's that cannot seek.
 _CELLS = 8  # a side, in a thumbnail
-_BLANK = 3.0  # the deviation of a thumbnail, in 8-bit units, below which it is black or a fade
-_ACROSS_A_CUT = 1000.0  # more than any difference within a scene
+_BLANK = 3.0  # the sigma of a thumbnail, in 8-bit units, below which it is black or a fade
+_ACROSS_A_CUT = 1000.0  # more than any distance within a scene
 _SAME_SCENE = 8.0  # the distance below which a frame would show nothing new
+_POSITION_WEIGHT = 0.3  # of a cell's level in its place, beside 1 for the histogram
+_NOISE_WEIGHT = 15.0  # so that twice the noise is about the distance of a new scene
 
 
 class Sample(NamedTuple):
@@ -29,11 +32,11 @@ class Sample(NamedTuple):
     cuts: int = 0  # the number of its scene, from 1, if all frames up to it were seen
 
 
-def glances(source: Source, meter: Meter) -> list[Sample]:
+def sample_frames(source: Source, meter: Meter) -> list[Sample]:
     length, found = source.estimate or 0, []
-    for place in range(_GLANCES if length > _SHORT else 0):
-        seconds = (2 * place + 1) * length // (2 * _GLANCES) / source.info.rate
-        if excerpt := around_time(source, seconds, _GLANCE_REACH, patient=False):
+    for index in range(_SAMPLES if length > _SHORT else 0):
+        seconds = (2 * index + 1) * length // (2 * _SAMPLES) / source.info.rate
+        if excerpt := around_time(source, seconds, _SAMPLE_RADIUS, patient=False):
             number, first, frames = excerpt
             (noise,) = meter.run(frames, first, number, number + 1)
             found.append(Sample(noise, _thumbnail(frames[number - first], source.info.layout)))
@@ -68,20 +71,20 @@ def _distances(candidates: list[Sample]) -> NDArray[Any]:
     """Levels, colours and noise count for more than where things are, which a pan changes too."""
     cells = np.array([each.thumbnail.reshape(-1, _CELLS**2) for each in candidates])
     noise = np.log1p([[each.noise.sigma[0]] for each in candidates])
-    traits = np.hstack([np.sort(cells).reshape(len(cells), -1), 0.3 * cells.reshape(len(cells), -1)])
-    traits = np.hstack([traits / _CELLS**2, 15 * noise])
-    return np.array([abs(traits - each).sum(1) for each in traits])
+    features = np.hstack([np.sort(cells).reshape(len(cells), -1), _POSITION_WEIGHT * cells.reshape(len(cells), -1)])
+    features = np.hstack([features / _CELLS**2, _NOISE_WEIGHT * noise])
+    return np.array([abs(features - each).sum(1) for each in features])
 
 
-def most_different(candidates: list[Sample], most: int) -> list[int]:
+def most_different(candidates: list[Sample], limit: int) -> list[int]:
     """The numbers of frames that differ as much as can be, each typical of those that it stands for."""
     candidates = [each for each in candidates if each.thumbnail[0].std() > _BLANK] or candidates
     cuts = np.array([each.cuts for each in candidates])
     distances = _distances(candidates) + _ACROSS_A_CUT * (cuts[:, None] != cuts)
     if (scenes := len(set(cuts))) > 1:
-        most = min(most, scenes)
+        limit = min(limit, scenes)
     chosen = [int(distances.sum(1).argmin())]
-    while len(chosen) < most and (nearest := distances[chosen].min(0)).max() > _SAME_SCENE:
+    while len(chosen) < limit and (nearest := distances[chosen].min(0)).max() > _SAME_SCENE:
         chosen.append(int(nearest.argmax()))
     groups = (np.flatnonzero(distances[chosen].argmin(0) == group) for group in range(len(chosen)))
     return sorted(candidates[group[distances[np.ix_(group, group)].sum(1).argmin()]].noise.start for group in groups)
