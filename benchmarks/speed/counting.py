@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ungrain.lanes import LANES, Trace
-from ungrain.lanes._ir import Element, Kind, Op, Parameter, Spread
+from ungrain.lanes.internal import Element, Kind, Op, Parameter, Spread
 from ungrain.runtime import Backend, Buffer
 
 # These need no instruction, or are counted with the operation that uses them.

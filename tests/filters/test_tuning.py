@@ -13,7 +13,7 @@ from ungrain.runtime.tune import clear_results, stored_results
 @pytest.fixture
 def own_store(tmp_path, monkeypatch):
     """Results go to a folder of this test's, while compiled kernels stay shared."""
-    monkeypatch.setattr("ungrain.runtime.tune._store.cache_folder", lambda: tmp_path)
+    monkeypatch.setattr("ungrain.runtime.tune._store.RESULTS.name", str(tmp_path))
 
 
 def test_every_variant_of_every_hot_kernel_gives_the_same_bytes(backend, own_store, monkeypatch):

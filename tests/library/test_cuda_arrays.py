@@ -14,7 +14,6 @@ from tests.runtime import stand_in
 from ungrain import OptionError
 from ungrain._library import arrays
 from ungrain.filters.engine import Engine
-from ungrain.runtime._backends import cuda as _cuda
 
 FAST = {"preset": "veryfast"}
 
@@ -138,7 +137,7 @@ def fake_cupy(monkeypatch):
     stream = SimpleNamespace(ptr=theirs.cuda_stream)
     cuda = SimpleNamespace(get_current_stream=lambda: stream, runtime=SimpleNamespace(is_hip=False))
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=Array, empty=Array, cuda=cuda, backend=theirs))
-    monkeypatch.setattr(_cuda, "cuda_backend_of", lambda array: ours)
+    monkeypatch.setattr("ungrain.runtime.internal.cuda_backend_of", lambda array: ours)
     return sys.modules["cupy"]
 
 

@@ -1,9 +1,12 @@
+import os
+import time
+
 import pytest
 
 from tests.runtime import kernels
 from ungrain import UngrainWarning
 from ungrain.runtime._backends.cpu import CpuBackend
-from ungrain.runtime._cache import cache_folder, compiled
+from ungrain.runtime._cache import DAY, KERNELS, cache_folder, compiled
 
 
 def test_code_is_built_once_for_each_source_and_device_and_again_if_damaged(monkeypatch, tmp_path):
@@ -29,3 +32,20 @@ def test_the_debug_switch_writes_each_kernels_source(monkeypatch, tmp_path):
     monkeypatch.setenv("UNGRAIN_DUMP", str(path))
     with pytest.warns(UngrainWarning, match="UNGRAIN_DUMP"):
         CpuBackend(1).compile(kernels.double)
+
+
+def test_kernels_that_are_long_unused_or_too_many_are_pruned(monkeypatch, tmp_path):
+    monkeypatch.setenv("UNGRAIN_CACHE", str(tmp_path))
+    for source in "unused", "used":
+        compiled(source, "", lambda: b"old")
+    for path in KERNELS.files():
+        os.utime(path, (time.time() - 100 * DAY,) * 2)
+    assert [compiled(source, "", lambda: b"new") for source in ("used", "third", "unused", "used")] == [
+        b"old",
+        b"new",
+        b"new",
+        b"old",
+    ]
+    monkeypatch.setattr(KERNELS, "max_entries", 2)
+    compiled("fourth", "", lambda: b"new")
+    assert len(KERNELS.files()) == 2

@@ -20,7 +20,7 @@ from ungrain.filters.engine import Engine, StableFrames
 from ungrain.filters.graph import _is_filtered, _output_layout
 from ungrain.filters.options import Options
 from ungrain.runtime import Accelerator, Backend, Buffer, NoDeviceError, open_backend
-from ungrain.runtime._selectors import named_accelerators
+from ungrain.runtime.internal import named_accelerators
 
 
 class _OnCuda(ABC):
@@ -209,7 +209,7 @@ def _planes(clip: NDArray[Any], layout: Layout) -> Iterator[Planes]:
 
 
 def _backend_holding(array: Any, keywords: Keywords) -> Any:
-    from ungrain.runtime._backends.cuda import cuda_backend_of
+    from ungrain.runtime.internal import cuda_backend_of
 
     backend = cuda_backend_of(array)
     accelerators, device = keywords.get("accelerators"), keywords.get("device")

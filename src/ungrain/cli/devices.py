@@ -46,7 +46,7 @@ def _as_data(survey: "Survey") -> dict[str, object]:
 
 
 def _as_lines(survey: "Survey") -> list[str]:
-    from ungrain.runtime._backend import describe_bytes
+    from ungrain.runtime.internal import describe_bytes
 
     rows = [("DEVICE", "ACCELERATOR", "NAME", "MEMORY")]
     for info in survey.devices:

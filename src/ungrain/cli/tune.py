@@ -32,7 +32,7 @@ def command(
     from ungrain._format import Layout
     from ungrain.jobs.tools.tuning import tune_now
     from ungrain.runtime import open_backend
-    from ungrain.runtime._cache import cache_folder
+    from ungrain.runtime.internal import cache_folder
 
     sides = re.fullmatch(r"\s*(\d{1,9})\s*[xX]\s*(\d{1,9})\s*", size)
     if not sides:

@@ -17,7 +17,7 @@ from ungrain._errors import UngrainError
 from ungrain.jobs.transcode import Transcode, queue_length
 from ungrain.runtime import Backend, Buffer
 from ungrain.runtime.storage import CuFileError, DeviceFile, Route
-from ungrain.runtime.storage._availability import has_nvidia_fs
+from ungrain.runtime.storage.internal import has_nvidia_fs
 from ungrain.video.handles import wrap_os_errors
 from ungrain.video.info import Frame, PackedOutput, Sink, Source
 

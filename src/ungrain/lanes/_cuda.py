@@ -19,7 +19,7 @@ _TILE_PITCH = 12
 _TILE_WORDS = 104
 TILE_BYTES = 4 * _TILE_WORDS
 
-_LARGEST_IMMEDIATE = 1 << 20
+_MAX_IMMEDIATE = 1 << 20  # elements; in bytes, that fits the signed 24-bit offset of a load
 
 _COMMON = """\
 typedef unsigned char u8;
@@ -191,7 +191,7 @@ class _CudaPrinter(Printer):
 
     def _split(self, index: Op) -> tuple[str, int]:
         """An index as a value plus a constant."""
-        if index.code == "constant" and 0 <= index.detail < _LARGEST_IMMEDIATE:
+        if index.code == "constant" and 0 <= index.detail < _MAX_IMMEDIATE:
             return "0", index.detail
         return self._sums.get(index) or (self.name(index), 0)
 
@@ -199,7 +199,7 @@ class _CudaPrinter(Printer):
         """Notes a sum's constant part. Since sums wrap, the compiler cannot move it into an address by itself."""
         if op.kind is Kind.INT:
             (a, first), (b, second) = map(self._split, op.args)
-            if 0 < first + second < _LARGEST_IMMEDIATE:
+            if 0 < first + second < _MAX_IMMEDIATE:
                 rest = b if a == "0" else a if b == "0" else self.let(Kind.INT, self.apply("add", Kind.INT, a, b))
                 self._sums[op] = rest, first + second
         return self.let(op.kind, self.apply("add", op.kind, *map(self.name, op.args)))

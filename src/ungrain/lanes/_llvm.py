@@ -12,7 +12,7 @@ from ungrain.lanes import _llvm_sad
 from ungrain.lanes._ir import LANES, Element, Kind, Op, Spread, Trace
 from ungrain.lanes._llvm_builder import Builder, Register, integer, integers
 
-LOCK_COUNT = 1024
+LOCK_COUNT = 1024  # a power of two, and many times the threads, so that two seldom want the same lock
 LOCK_BYTES = 64  # a cache line each
 
 _TYPES = {Kind.BOOL: "i1", Kind.INT: "i32", Kind.FLOAT: "float", None: "ptr"}

@@ -104,7 +104,7 @@ class Printer(ABC):
         value, sources = self.name(op.args[0]), op.detail
         if all(source == lane ^ sources[0] for lane, source in enumerate(sources)):
             return self.shuffle_xor(op.kind, value, sources[0])
-        table = self.constant(Kind.INT, sum(source << 3 * lane for lane, source in enumerate(sources)))
+        table = self.constant(Kind.INT, sum(source << (3 * lane) for lane, source in enumerate(sources)))
         return self.shuffle(op.kind, value, f"(({self.apply('shr', Kind.INT, table, '(lane * 3)')}) & 7)")
 
     def _op_from_lane(self, op: Op) -> str:

@@ -35,7 +35,7 @@ def print_wgsl(
         raise ValueError("without subgroups a workgroup is one unit")
     printer = _WgslPrinter(trace, subgroups, packed_dot, shared_memory)
     printer.print_body(trace.body)
-    fields, buffers, unpacked = ["units: u32", "across: u32"], list[str](), []
+    fields, buffers, unpacked = ["units: u32", "groups_x: u32"], list[str](), []
     for at, parameter in enumerate(trace.parameters):
         if parameter.kind is not None:
             fields.append(f"p{at}: {_TYPES[parameter.kind]}")
@@ -63,7 +63,7 @@ def print_wgsl(
     within_group = " + (thread >> 3u)" if subgroups else ""  # FXC must see that a workgroup takes one path
     opening = [
         "let lane = i32(thread & 7u);",
-        f"let number = (group.y * given.across + group.x) * {group_size}u{within_group};",
+        f"let number = (group.y * given.groups_x + group.x) * {group_size}u{within_group};",
         "let live = number < given.units;",
         # Units beyond the last must still meet the barriers, so they shadow it and write nothing.
         "let unit = i32(min(number, given.units - 1u));" if printer.meets else "if (!live) { return; }",
@@ -301,4 +301,4 @@ def _needs_atomics(op: Op) -> bool:
 
 
 def _ones(element: Element) -> str:
-    return f"{(1 << 8 * element.size) - 1:#x}u"
+    return f"{(1 << (8 * element.size)) - 1:#x}u"

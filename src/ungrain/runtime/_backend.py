@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ungrain._errors import UngrainError
 from ungrain.lanes import Kernel, Trace
-from ungrain.lanes._ir import Element
+from ungrain.lanes.internal import Element
 from ungrain.runtime._cache import dump_source
 from ungrain.runtime._devices import Capabilities, DeviceInfo, Hints
 from ungrain.runtime._selectors import Accelerator, Device

@@ -6,14 +6,16 @@ import contextlib
 import hashlib
 import os
 import tempfile
+import time
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from ungrain._errors import UngrainWarning
 
-_FORMAT = "kernels-1"
-_DIGEST_SIZE = 32
+DAY = 24 * 3600
+_DIGEST_SIZE = hashlib.sha256().digest_size
 
 
 def cache_folder() -> Path | None:
@@ -21,7 +23,7 @@ def cache_folder() -> Path | None:
     chosen = os.environ.get("UNGRAIN_CACHE", "").strip()
     if chosen:
         return None if chosen.lower() == "off" else Path(chosen).expanduser()
-    import platformdirs
+    import platformdirs  # for start-up time
 
     return platformdirs.user_cache_path("ungrain", appauthor=False)
 
@@ -39,19 +41,81 @@ def write_atomically(path: Path, data: bytes) -> None:
         raise
 
 
+@dataclass
+class Store:
+    """A folder of the cache. Each entry is a file, replaced whole, so processes need no lock to share it."""
+
+    name: str  # ends in the version of the entries' format
+    max_age: float  # seconds since an entry was written or touched
+    max_entries: int
+
+    @property
+    def folder(self) -> Path | None:
+        cache = cache_folder()
+        return cache / self.name if cache else None
+
+    def path(self, key: str) -> Path | None:
+        folder = self.folder
+        return folder / key if folder else None
+
+    def read(self, key: str) -> bytes | None:
+        """None if there is no such entry. Raises OSError if it cannot be read."""
+        path = self.path(key)
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            return path.read_bytes() if path else None
+        return None
+
+    def touch(self, key: str) -> None:
+        """Keep an entry from being pruned."""
+        if path := self.path(key):
+            with contextlib.suppress(OSError):  # a read-only cache still serves
+                os.utime(path)
+
+    def write(self, key: str, data: bytes) -> None:
+        """Raises OSError."""
+        if path := self.path(key):
+            write_atomically(path, data)
+            self._prune()
+
+    def remove(self, key: str) -> None:
+        if path := self.path(key):
+            with contextlib.suppress(OSError):  # another process may have been first
+                path.unlink()
+
+    def files(self) -> list[Path]:
+        """The entries, and what killed writers have left. Raises OSError."""
+        folder = self.folder
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            return list(folder.iterdir()) if folder else []
+        return []
+
+    def _prune(self) -> None:
+        """Remove the least recently used, such as the entries of older code and drivers."""
+        last_used = {}
+        for path in self.files():
+            with contextlib.suppress(OSError):  # another process may be pruning too
+                last_used[path] = path.stat().st_mtime
+        oldest_kept = time.time() - self.max_age
+        for rank, path in enumerate(sorted(last_used, key=last_used.__getitem__, reverse=True)):
+            if rank >= self.max_entries or last_used[path] < oldest_kept:
+                self.remove(path.name)
+
+
+# An entry is a SHA-256 digest, then the code. CPU kernels average 20 KB, so the store stays near 100 MB at most.
+KERNELS = Store("kernels-1", max_age=90 * DAY, max_entries=5000)
+
+
 def compiled(source: str, fingerprint: str, build: Callable[[], bytes]) -> bytes:
     """What `build()` returns for this source, compiler and device, from disk if it is there and whole."""
-    folder = cache_folder()
-    if folder is None:
-        return build()
-    path = folder / _FORMAT / hashlib.sha256(f"{fingerprint}\n{source}".encode()).hexdigest()
+    key = hashlib.sha256(f"{fingerprint}\n{source}".encode()).hexdigest()
     with contextlib.suppress(OSError):
-        stored = path.read_bytes()
+        stored = KERNELS.read(key) or b""
         if hashlib.sha256(stored[_DIGEST_SIZE:]).digest() == stored[:_DIGEST_SIZE]:
+            KERNELS.touch(key)
             return stored[_DIGEST_SIZE:]
     code = build()
     with contextlib.suppress(OSError):  # a cache that cannot be written costs only time
-        write_atomically(path, hashlib.sha256(code).digest() + code)
+        KERNELS.write(key, hashlib.sha256(code).digest() + code)
     return code
 
 

@@ -95,14 +95,23 @@ def default_accelerators() -> list[Accelerator]:
     return [each for each in Accelerator if platform_has(each) and is_installed(needs.get(each, "wgpu"))]
 
 
+def accelerators_in_environment() -> list[Accelerator] | None:
+    text = os.environ.get("UNGRAIN_ACCELERATORS", "").strip()
+    try:
+        return named_accelerators(text) if text else None
+    except OptionError as error:
+        raise OptionError(f"UNGRAIN_ACCELERATORS: {error}") from None
+
+
+def device_in_environment() -> str:
+    """The text of `UNGRAIN_DEVICE`, or "". It is not parsed, since jobs also take `all`."""
+    return os.environ.get("UNGRAIN_DEVICE", "").strip().lower()
+
+
 def named_accelerators(accelerators: Accelerators) -> list[Accelerator] | None:
     """The user's choice, from the argument or else from `UNGRAIN_ACCELERATORS`. None if there is neither."""
     if accelerators is None:
-        text = os.environ.get("UNGRAIN_ACCELERATORS", "").strip()
-        try:
-            return named_accelerators(text) if text else None
-        except OptionError as error:
-            raise OptionError(f"UNGRAIN_ACCELERATORS: {error}") from None
+        return accelerators_in_environment()
     items = accelerators if isinstance(accelerators, Iterable) and not isinstance(accelerators, str) else [accelerators]
     names = [name for item in items for name in str(item).replace(",", " ").split()]
     if not names:
@@ -115,6 +124,6 @@ def named_device(device: str | Device | None) -> Device:
     if device is not None:
         return Device.parse(device)
     try:
-        return Device.parse(os.environ.get("UNGRAIN_DEVICE", "").strip() or "default")
+        return Device.parse(device_in_environment() or "default")
     except OptionError as error:
         raise OptionError(f"UNGRAIN_DEVICE: {error}") from None

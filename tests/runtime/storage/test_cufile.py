@@ -7,7 +7,6 @@ import pytest
 
 from tests.runtime.storage.forms import FORMS, check_round_trip, noise
 from ungrain._errors import UngrainWarning
-from ungrain.runtime._backends import cuda as _cuda
 from ungrain.runtime.storage import CuFileError, DeviceFile, Route, _driver, cufile_driver
 
 SMALL = (1, 4095, 12_345, 3, 4096, 77)
@@ -153,7 +152,7 @@ def test_stream_calls_take_their_turn_on_a_foreign_stream(cufile, cuda, path, st
 
 @pytest.mark.parametrize("storage", ["cufile", "plain"])
 def test_another_librarys_array_is_used_after_its_pending_work(cufile, cuda, path, storage, monkeypatch):
-    monkeypatch.setattr(_cuda, "cuda_backend_of", lambda array: cuda)
+    monkeypatch.setattr("ungrain.runtime.storage._memory.cuda_backend_of", lambda array: cuda)
     buffer = cuda.buffer(100)
     cuda.synchronize()
     interface = {"version": 2, "shape": (5, 5), "typestr": "<f4", "data": (cuda.address(buffer), False)}

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.runtime.tune.bench import Bench
-from ungrain.runtime.tune import _contest, _set
+from ungrain.runtime.tune import _run, _set
 
 
 @pytest.fixture
@@ -14,6 +14,6 @@ def store(tmp_path, monkeypatch):
 @pytest.fixture
 def bench(store, monkeypatch):
     bench = Bench()
-    for module in (_contest, _set):
+    for module in (_run, _set):
         monkeypatch.setattr(module, "perf_counter", lambda: bench.now[0])
     return bench

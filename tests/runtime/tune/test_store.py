@@ -150,7 +150,7 @@ def test_entries_long_unused_are_cleared_away(bench, store):
 
 
 def test_the_store_holds_a_bounded_number_of_entries(bench, monkeypatch):
-    monkeypatch.setattr(_store, "MAX_ENTRIES", 3)
+    monkeypatch.setattr(_store.RESULTS, "max_entries", 3)
     for number in range(6):
         bench.set(TIMES, key=lambda number: number).tune(number)
     assert len(stored_results()) == 3

@@ -49,7 +49,8 @@ def _is_all(device: str) -> bool:
 
 def _checked(accelerators: Sequence[str] | str | None, device: str | None = None) -> DeviceSpec:
     """A wrong name is refused here, before any worker starts."""
-    from ungrain.runtime._selectors import Device, named_accelerators
+    from ungrain.runtime import Device
+    from ungrain.runtime.internal import named_accelerators
 
     names = None if accelerators is None else [str(each) for each in named_accelerators(accelerators) or ()]
     return DeviceSpec(names, device if device is None else str(Device.parse(device)))
@@ -59,7 +60,7 @@ def _seats(accelerators: Sequence[str] | str | None, device: str) -> list[Device
     if not _is_all(device):
         return [_checked(accelerators, device)]
     from ungrain.runtime import list_devices
-    from ungrain.runtime._selectors import named_accelerators
+    from ungrain.runtime.internal import named_accelerators
 
     gpus = list_devices(named_accelerators(accelerators)).gpus()
     return [DeviceSpec([str(gpu.accelerator)], str(gpu.selector)) for gpu in gpus] or [

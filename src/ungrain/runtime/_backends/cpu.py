@@ -14,23 +14,23 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import llvmlite.binding as llvm
 import numpy as np
 from numpy.typing import NDArray
 
 from ungrain._host import usable_cores
 from ungrain.lanes import LANES, Trace
-from ungrain.lanes._ir import Kind
-from ungrain.lanes._llvm import print_llvm
+from ungrain.lanes.internal import Kind, print_llvm
 from ungrain.runtime._backend import Argument, Backend, Buffer, Event, Finished, Program
-from ungrain.runtime._backends.thread_pool import COPY_CHUNK, SpinPool, team_source
+from ungrain.runtime._backends.thread_pool import COPY_CHUNK, SpinPool, pool_source
 from ungrain.runtime._cache import compiled
 from ungrain.runtime._devices import Capabilities, DeviceInfo
 from ungrain.runtime._selectors import Accelerator, Device
 
 _ENTRY_POINT = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 _FIELDS = {None: "Q", Kind.INT: "i4x", Kind.FLOAT: "f4x"}
-_CHUNKS_A_THREAD = 8  # enough to even out cores of different speeds
-_WORTH_SHARING = 200e-6  # seconds of work
+_CHUNKS_PER_THREAD = 8  # enough to even out cores of different speeds
+_WORTH_SHARING = 200e-6  # seconds of work; chosen to be well above the cost of waking the pool
 _HUGE_PAGE = 2 << 20
 
 _llvm_lock = threading.Lock()  # LLVM's target machine is not safe to share
@@ -57,40 +57,37 @@ class _CpuProgram(Program):
         self._engine = engine  # owns the machine code
         self._address = engine.get_function_address(f"{trace.name}_run")
         self._entry = _ENTRY_POINT(self._address)
-        self._seconds_a_unit = math.inf  # in the last launch
+        self._seconds_per_unit = math.inf  # in the last launch
         self._job = struct.Struct("=4i" + "".join(_FIELDS[parameter.kind] for parameter in trace.parameters))
         self._group_size = group_size
 
     def _launch(self, units: int, arguments: Sequence[Argument]) -> None:
-        threads = min(self.backend.threads, units) if units * self._seconds_a_unit > _WORTH_SHARING else 1
-        chunk = min(self._group_size, -(-units // (threads * _CHUNKS_A_THREAD)))
+        threads = min(self.backend.threads, units) if units * self._seconds_per_unit > _WORTH_SHARING else 1
+        chunk = min(self._group_size, -(-units // (threads * _CHUNKS_PER_THREAD)))
         values = list[Any](arguments)
         for at in self._memory:
             values[at] = values[at]._allocation.address + values[at]._offset
         job = ctypes.create_string_buffer(self._job.pack(0, units, chunk, threads, *values))
         started = time.perf_counter()
         if threads > 1:
-            self.backend._team.run(self._address, job)
+            self.backend._pool.run(self._address, job)
         else:
-            self._entry(job, self.backend._team.locks)
-        self._seconds_a_unit = (time.perf_counter() - started) * threads / units
+            self._entry(job, self.backend._pool.locks)
+        self._seconds_per_unit = (time.perf_counter() - started) * threads / units
 
 
 class CpuBackend(Backend):
     group_sizes = (256, 64, 1024)
 
     def __init__(self, threads: int | None = None) -> None:
-        import llvmlite.binding as llvm
-
         super().__init__(find_devices(Accelerator.CPU)[0])
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         self.threads = threads or usable_cores()
-        self._llvm = llvm
         self._model = llvm.get_host_cpu_name()
         self._features = llvm.get_host_cpu_features()
         self.fingerprint = f"{self._model} {self._features.flatten()} LLVM {llvm.llvm_version_info} small"
-        self._team = SpinPool(self.threads, self._load(team_source(x86="sse2" in self._features)).get_function_address)
+        self._pool = SpinPool(self.threads, self._load(pool_source(x86="sse2" in self._features)).get_function_address)
 
     def zero(self, buffer: Buffer) -> None:
         self._bytes(buffer)[:] = 0
@@ -123,7 +120,7 @@ class CpuBackend(Backend):
 
     def _move(self, target: NDArray[np.uint8], source: NDArray[np.uint8]) -> Event:
         if self.threads > 2 and target.size > 3 * COPY_CHUNK and not np.may_share_memory(target, source):
-            self._team.copy(target.ctypes.data, source.ctypes.data, target.size)
+            self._pool.copy(target.ctypes.data, source.ctypes.data, target.size)
         else:
             target[:] = source
         return Finished()
@@ -132,7 +129,7 @@ class CpuBackend(Backend):
         self._upload(target, self._bytes(source))
 
     def _target_machine(self) -> Any:
-        target = self._llvm.Target.from_triple(self._llvm.get_process_triple())
+        target = llvm.Target.from_triple(llvm.get_process_triple())
         # The small model reaches constants without first loading their address. It needs a kernel's sections close
         # together, which llvmlite's own memory manager sees to.
         return target.create_target_machine(
@@ -140,18 +137,17 @@ class CpuBackend(Backend):
         )
 
     def _optimised(self, source: str, machine: Any) -> Any:
-        module = self._llvm.parse_assembly(source)
+        module = llvm.parse_assembly(source)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
-        tuning = self._llvm.create_pipeline_tuning_options(speed_level=1)
+        tuning = llvm.create_pipeline_tuning_options(speed_level=1)
         tuning.loop_vectorization = tuning.slp_vectorization = False
-        passes = self._llvm.create_pass_builder(machine, tuning)
+        passes = llvm.create_pass_builder(machine, tuning)
         passes.getModulePassManager().run(module, passes)
         return module
 
     def _load(self, source: str) -> Any:
         """An engine that owns the machine code."""
-        llvm = self._llvm
         with _llvm_lock:
             machine = self._target_machine()
             code = compiled(source, self.fingerprint, lambda: machine.emit_object(self._optimised(source, machine)))
@@ -166,8 +162,6 @@ class CpuBackend(Backend):
 
 
 def find_devices(accelerator: Accelerator) -> list[DeviceInfo]:
-    import llvmlite.binding as llvm
-
     memory = None
     with contextlib.suppress(AttributeError, OSError, ValueError):
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -20,12 +20,11 @@ from ungrain.runtime._backend import Buffer
 from ungrain.runtime._backends.driver import Driver, load_first
 from ungrain.runtime._backends.streams import Allocation, StreamBackend, address_of
 from ungrain.runtime._devices import Capabilities, DeviceInfo, Unavailable
-from ungrain.runtime._probing.open import open_backend
 from ungrain.runtime._selectors import Accelerator
 
 _OPTIONS = ("--fmad=false",)
-_POINTER_DEVICE_ORDINAL = 9
-_OLDEST_DRIVER = 12
+_POINTER_DEVICE_ORDINAL = 9  # from cuda.h
+_MIN_CUDA_VERSION = 12
 
 
 class CudaDriver(Driver):
@@ -66,6 +65,9 @@ class CudaDriver(Driver):
     def architecture(self, ordinal: int) -> int:
         return 10 * self.ask("major", ordinal) + self.ask("minor", ordinal)
 
+    def ordinal_of(self, pointer: int) -> int:
+        return self.get(self.pointer_attribute, _POINTER_DEVICE_ORDINAL, pointer, kind=ctypes.c_int)
+
     def capabilities(self, ordinal: int, peers: list[int]) -> Capabilities:
         architecture = self.architecture(ordinal)
         return replace(
@@ -100,12 +102,12 @@ class Nvrtc:
 
     def __init__(self, architecture: int, driver_major: int = 13) -> None:
         cure = "pip install 'ungrain[cuda]'"
-        if driver_major < _OLDEST_DRIVER:
+        if driver_major < _MIN_CUDA_VERSION:
             raise Unavailable(f"the NVIDIA driver serves only CUDA {driver_major}; update it to 525 or later")
         if driver_major == 12 or architecture < 75:
             _prefer_nvrtc_12()
         try:
-            from cuda.bindings import nvrtc
+            from cuda.bindings import nvrtc  # optional
 
             _, major, minor = nvrtc.nvrtcVersion()
         except (ImportError, OSError, RuntimeError):
@@ -164,6 +166,7 @@ class _PrimaryContext:
 
 class CudaBackend(StreamBackend):
     _current: _PrimaryContext
+    _driver: CudaDriver
 
     def __init__(self, info: DeviceInfo, driver: CudaDriver) -> None:
         self.ordinal = info._ordinal
@@ -194,7 +197,7 @@ class CudaBackend(StreamBackend):
         if interface.get("mask") is not None:
             raise ValueError("a masked array cannot be wrapped")
         with self._current:
-            if nbytes and (ordinal := _ordinal_of(self._driver, pointer)) != self.ordinal:
+            if nbytes and (ordinal := self._driver.ordinal_of(pointer)) != self.ordinal:
                 raise ValueError(f"the array is on CUDA device {ordinal}, and this backend on {self.ordinal}")
         if (stream := interface.get("stream")) is not None:
             self._put_after(self._main, stream)
@@ -239,18 +242,6 @@ class CudaBackend(StreamBackend):
 
     def _build(self, source: str) -> bytes:
         return self._compiler.build(source)
-
-
-def _ordinal_of(driver: Driver, pointer: int) -> int:
-    return driver.get(driver.pointer_attribute, _POINTER_DEVICE_ORDINAL, pointer, kind=ctypes.c_int)
-
-
-def cuda_backend_of(array: Any) -> CudaBackend:
-    """The backend of the device that holds an array with a `__cuda_array_interface__`."""
-    driver, pointer = load_driver(), array.__cuda_array_interface__["data"][0]
-    backend = open_backend(Accelerator.CUDA, driver.selectors()[_ordinal_of(driver, pointer) if pointer else 0])
-    assert isinstance(backend, CudaBackend)
-    return backend
 
 
 def find_devices(accelerator: Accelerator) -> list[DeviceInfo]:

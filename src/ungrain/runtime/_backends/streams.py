@@ -18,8 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ungrain.lanes import LANES, Trace
-from ungrain.lanes._cuda import ENTRY_PREFIX, print_cuda
-from ungrain.lanes._ir import Kind
+from ungrain.lanes.internal import ENTRY_PREFIX, Kind, print_cuda
 from ungrain.runtime._backend import Argument, Backend, Buffer, Event, Finished, Program
 from ungrain.runtime._backends.driver import OUT_OF_MEMORY, Driver, DriverError
 from ungrain.runtime._cache import compiled
@@ -29,7 +28,7 @@ from ungrain.runtime._selectors import Accelerator
 _NON_BLOCKING, _PORTABLE, _WITHOUT_TIMING = 1, 1, 2  # flags, the same in both libraries
 _FIELDS = {None: "Q", Kind.INT: "i4x", Kind.FLOAT: "f4x"}
 _PAGE = 4096
-_BOUNCE_PARTS, _BOUNCE_PART = 4, 4 << 20
+_BOUNCE_PARTS, _BOUNCE_PART = 4, 4 << 20  # a part holds a 1080p frame, and one is filled while the others are read
 
 
 class Allocation:
@@ -87,15 +86,15 @@ class _Bounce:
             piece = data[start : start + _BOUNCE_PART]
             if self._used + piece.size > _BOUNCE_PART:
                 following = (self._part + 1) % _BOUNCE_PARTS
-                for mark in self._readers[following].values():
-                    mark.wait()
+                for event in self._readers[following].values():
+                    event.wait()
                 self._part, self._used = following, 0
             room = self._parts[self._part, self._used : self._used + piece.size]
             self._used += -(-piece.size // 256) * 256
             room[:] = piece
-            mark = upload(start, room)
-            self._readers[self._part][mark.stream] = mark
-        return mark
+            event = upload(start, room)
+            self._readers[self._part][event.stream] = event
+        return event
 
 
 class _StreamProgram(Program):
@@ -146,7 +145,7 @@ class StreamBackend(Backend):
         self._lock = threading.RLock()  # keeps an operation together with the events around it
         self._spare_events: list[int] = []
         self._serials = itertools.count()
-        self._passed: dict[int, int] = {}  # by stream: the serial number of a mark that it is known to have passed
+        self._passed: dict[int, int] = {}  # by stream: the serial number of an event that it is known to have passed
         self._pinned: list[tuple[int, int]] = []  # start and stop, sorted
         self._pinned_lock = threading.RLock()
         self._bounce: _Bounce | None = None
@@ -221,7 +220,7 @@ class StreamBackend(Backend):
 
         def upload(start: int, pinned: NDArray[np.uint8]) -> StreamEvent:
             arguments = address_of(buffer) + start, pinned.ctypes.data, pinned.size
-            return self._queue(stream, [buffer], self._driver.upload, *arguments) or self._mark(stream)
+            return self._queue(stream, [buffer], self._driver.upload, *arguments) or self._record(stream)
 
         if self._is_pinned(data):
             return upload(0, data)
@@ -233,7 +232,7 @@ class StreamBackend(Backend):
         stream = self._downloads if buffer._allocation.last_use else self._main
         arguments = data.ctypes.data, address_of(buffer), data.size
         if self._is_pinned(data):
-            return self._queue(stream, [buffer], self._driver.download, *arguments) or self._mark(stream)
+            return self._queue(stream, [buffer], self._driver.download, *arguments) or self._record(stream)
         with self._current:
             with self._lock:
                 self._follow([buffer._allocation], stream)
@@ -259,25 +258,25 @@ class StreamBackend(Backend):
 
     def _follow(self, allocations: Iterable[Allocation], stream: int) -> None:
         for allocation in allocations:
-            if (mark := allocation.last_use) and mark.stream != stream:
-                self._driver.follow_event(stream, mark.handle, 0)
+            if (event := allocation.last_use) and event.stream != stream:
+                self._driver.follow_event(stream, event.handle, 0)
 
     def _note_use(self, allocations: Iterable[Allocation], stream: int) -> StreamEvent | None:
-        mark = None
+        event = None
         for allocation in allocations:
             if allocation.last_use:
-                allocation.last_use = mark = mark or StreamEvent(self, stream)
-        return mark
+                allocation.last_use = event = event or StreamEvent(self, stream)
+        return event
 
-    def _mark(self, stream: int) -> StreamEvent:
+    def _record(self, stream: int) -> StreamEvent:
         with self._current:
             return StreamEvent(self, stream)
 
     def _put_after(self, later: int, earlier: int) -> None:
         """What is queued on one stream from now on waits for what is on the other now."""
         with self._current:
-            mark = StreamEvent(self, earlier)
-            self._driver.follow_event(later, mark.handle, 0)
+            event = StreamEvent(self, earlier)
+            self._driver.follow_event(later, event.handle, 0)
 
     def _is_pinned(self, data: NDArray[np.uint8]) -> bool:
         start = data.ctypes.data

@@ -1,6 +1,6 @@
 """The CPU backend's threads. Between launches they wait in machine code, where they need no turn with the interpreter.
 
-Waking fifteen Python threads takes longer than most launches do. So a helper stays awake for about a millisecond
+Waking fifteen Python threads takes longer than most launches do. So a worker stays awake for about a millisecond
 after its last job, and the launches of a whole frame find it ready.
 """
 
@@ -14,57 +14,66 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import CFUNCTYPE, c_void_p
 
-from ungrain.lanes._llvm import LOCK_BYTES, LOCK_COUNT
+from ungrain.lanes.internal import LOCK_BYTES, LOCK_COUNT
 
-COPY_CHUNK = 1 << 17
+COPY_CHUNK = 1 << 17  # bytes; small enough to share a plane of 1080p among 16 threads
 
-# The board has a cache line for each of: a count that is odd while a job is open; the helpers inside that job; and
-# the job's function and its two arguments. `copy` is such a function, for the job that `SpinPool.copy` packs.
+# The control block has a cache line for each of: `epoch`, which is odd while a job is open; `inside`, the number of
+# workers in that job; and the job's function and its two arguments. `copy` is such a function.
+#
+# Memory ordering. Every access to `epoch` and `inside` is sequentially consistent, which gives three guarantees on
+# weakly ordered processors too:
+# - The caller writes the job and then opens it, so a worker that sees the odd epoch sees the job and all its input.
+# - The caller closes the epoch and then reads `inside`. A worker raises `inside` and then reads the epoch again. As in
+#   Dekker's algorithm, at least one sees the other's write, so no worker joins a job whose caller has returned.
+#   Acquire and release would not do: they let a load pass an earlier store.
+# - A worker lowers `inside` after its last write, so a caller that reads 0 sees all the output.
+# Tickets only share out the work and publish nothing, so they are relaxed.
 _SOURCE = """
 declare void @llvm.x86.sse2.pause()
 
-define void @lead(ptr %board, ptr %work, ptr %job, ptr %locks, ptr %give_way) {{
+define void @dispatch(ptr %control, ptr %work, ptr %job, ptr %locks, ptr %yield_core) {{
 entry:
-  {places}
+  {fields}
   store ptr %work, ptr %work_at
   store ptr %job, ptr %job_at
   store ptr %locks, ptr %locks_at
-  %opened = atomicrmw add ptr %board, i32 1 seq_cst
+  %opened = atomicrmw add ptr %control, i32 1 seq_cst
   call void %work(ptr %job, ptr %locks)
-  %closed = atomicrmw add ptr %board, i32 1 seq_cst
+  %closed = atomicrmw add ptr %control, i32 1 seq_cst
   br label %check
 check:
-  %helpers = load atomic i32, ptr %inside seq_cst, align 4
-  %none = icmp eq i32 %helpers, 0
+  %workers = load atomic i32, ptr %inside seq_cst, align 4
+  %none = icmp eq i32 %workers, 0
   br i1 %none, label %done, label %wait
 wait:
-  %ignored = call i32 %give_way()
+  %ignored = call i32 %yield_core()
   br label %check
 done:
   ret void
 }}
 
-define void @help(ptr %board) {{
+define void @spin(ptr %control) {{
 entry:
-  {places}
+  {fields}
   br label %look
 look:
-  %last = phi i32 [0, %entry], [%last, %idle], [%count, %leave]
-  %patience = phi i32 [{patience}, %entry], [%less, %idle], [{patience}, %leave]
-  %count = load atomic i32, ptr %board seq_cst, align 4
-  %open = trunc i32 %count to i1
-  %new = icmp ne i32 %count, %last
+  %last = phi i32 [0, %entry], [%last, %idle], [%epoch, %leave]
+  %spins = phi i32 [{spins}, %entry], [%less, %idle], [{spins}, %leave]
+  %epoch = load atomic i32, ptr %control seq_cst, align 4
+  %open = trunc i32 %epoch to i1
+  %new = icmp ne i32 %epoch, %last
   %wanted = and i1 %open, %new
   br i1 %wanted, label %enter, label %idle
 idle:
   {pause}
-  %less = sub i32 %patience, 1
-  %tired = icmp eq i32 %less, 0
-  br i1 %tired, label %done, label %look
+  %less = sub i32 %spins, 1
+  %expired = icmp eq i32 %less, 0
+  br i1 %expired, label %done, label %look
 enter:
   %entered = atomicrmw add ptr %inside, i32 1 seq_cst
-  %now = load atomic i32, ptr %board seq_cst, align 4
-  %still = icmp eq i32 %now, %count
+  %now = load atomic i32, ptr %control seq_cst, align 4
+  %still = icmp eq i32 %now, %epoch
   br i1 %still, label %join, label %leave
 join:
   %work = load ptr, ptr %work_at
@@ -106,14 +115,14 @@ done:
   ret void
 }}
 """
-_PLACES = {"inside": 128, "work_at": 256, "job_at": 264, "locks_at": 272}
-_BOARD_BYTES = 384
+_OFFSETS = {"inside": 128, "work_at": 256, "job_at": 264, "locks_at": 272}
+_CONTROL_BYTES = 384
 
 
-def team_source(*, x86: bool) -> str:
-    places = "\n  ".join(f"%{name} = getelementptr i8, ptr %board, i64 {at}" for name, at in _PLACES.items())
-    pause, patience = ("call void @llvm.x86.sse2.pause()", 15_000) if x86 else ("", 500_000)  # half a millisecond
-    return _SOURCE.format(places=places, pause=pause, patience=patience, chunk=COPY_CHUNK)
+def pool_source(*, x86: bool) -> str:
+    fields = "\n  ".join(f"%{name} = getelementptr i8, ptr %control, i64 {at}" for name, at in _OFFSETS.items())
+    pause, spins = ("call void @llvm.x86.sse2.pause()", 15_000) if x86 else ("", 500_000)  # half a millisecond
+    return _SOURCE.format(fields=fields, pause=pause, spins=spins, chunk=COPY_CHUNK)
 
 
 def _address(function: object) -> int:
@@ -121,42 +130,42 @@ def _address(function: object) -> int:
 
 
 class SpinPool:
-    """Runs one job at a time on `size` threads, the caller's among them. `find` gives addresses in `team_source`."""
+    """Runs one job at a time on `size` threads, the caller's among them. `find` gives addresses in `pool_source`."""
 
     def __init__(self, size: int, find: Callable[[str], int]) -> None:
-        self._size, self._find = size, find  # which keeps the machine code alive
-        self._lead = CFUNCTYPE(None, *[c_void_p] * 5)(find("lead"))
-        self._help = CFUNCTYPE(None, c_void_p)(find("help"))
+        self._size, self._find = size, find  # `find` keeps the machine code alive
+        self._dispatch = CFUNCTYPE(None, *[c_void_p] * 5)(find("dispatch"))
+        self._spin = CFUNCTYPE(None, c_void_p)(find("spin"))
         self._copy = find("copy")
         if sys.platform == "win32":
-            self._give_way = _address(ctypes.windll.kernel32.SwitchToThread)
+            self._yield_core = _address(ctypes.windll.kernel32.SwitchToThread)
         else:
-            self._give_way = _address(ctypes.CDLL(None).sched_yield)
+            self._yield_core = _address(ctypes.CDLL(None).sched_yield)
         self.locks = ctypes.create_string_buffer(LOCK_COUNT * LOCK_BYTES)
-        self._board = ctypes.create_string_buffer(_BOARD_BYTES)
+        self._control = ctypes.create_string_buffer(_CONTROL_BYTES)
         self._pool = ThreadPoolExecutor(max(size - 1, 1), "ungrain-cpu")
-        self._leading, self._counting = threading.Lock(), threading.Lock()
+        self._job_lock, self._count_lock = threading.Lock(), threading.Lock()
         self._jobs = self._awake = 0
 
     def run(self, work: int, job: ctypes.Array[ctypes.c_char]) -> None:
         """Have every thread call the function at `work`, and return when all have left it."""
-        with self._leading:
-            with self._counting:
+        with self._job_lock:
+            with self._count_lock:
                 self._jobs += 1
                 while self._awake < self._size - 1:
-                    self._pool.submit(self._stay)
+                    self._pool.submit(self._worker)
                     self._awake += 1
-            self._lead(self._board, work, job, self.locks, self._give_way)
+            self._dispatch(self._control, work, job, self.locks, self._yield_core)
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
         job = struct.pack("=2i4Q", 0, -(-nbytes // COPY_CHUNK), nbytes, target, source, _address(ctypes.memmove))
         self.run(self._copy, ctypes.create_string_buffer(job))
 
-    def _stay(self) -> None:
+    def _worker(self) -> None:
         while True:
             jobs = self._jobs
-            self._help(self._board)
-            with self._counting:
+            self._spin(self._control)
+            with self._count_lock:
                 if jobs == self._jobs:  # else a job may have come while this thread waited for the interpreter
                     self._awake -= 1
                     return

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ungrain.runtime._backends.driver import load_first
 
-_VERSION_1_1 = 1 << 22 | 1 << 12
+_VERSION_1_1 = (1 << 22) | (1 << 12)
 _GRAPHICS, _COMPUTE, _DEVICE_LOCAL = 1, 2, 1
 
 

@@ -20,19 +20,18 @@ from numpy.typing import NDArray
 from ungrain import lanes
 from ungrain._errors import UngrainError
 from ungrain.lanes import Int, Memory, Trace
-from ungrain.lanes._ir import Kind
-from ungrain.lanes._wgsl import print_wgsl
+from ungrain.lanes.internal import Kind, print_wgsl
 from ungrain.runtime._backend import SLACK, Argument, Backend, Buffer, DeviceMemoryError, Event, Finished, Program
 from ungrain.runtime._backends import vulkan
 from ungrain.runtime._backends.wgpu_native import VERSION, Adapter, Gpu, Handle, adapters, lib
-from ungrain.runtime._backends.wgpu_queue import ARGUMENT_BYTES, LARGEST_TRANSFER, Batches
+from ungrain.runtime._backends.wgpu_queue import ARGUMENT_BYTES, MAX_TRANSFER, CommandQueue
 from ungrain.runtime._devices import Capabilities, DeviceInfo, numbered
 from ungrain.runtime._selectors import Accelerator
 
 _FIELDS = {None: "II", Kind.INT: "i", Kind.FLOAT: "f"}
 _STORAGE = lib.WGPUBufferUsage_Storage | lib.WGPUBufferUsage_CopySrc | lib.WGPUBufferUsage_CopyDst
 _CLOCK = lib.WGPUFeatureName_TimestampQuery, lib.WGPUNativeFeature_TimestampQueryInsideEncoders
-_BIND_GROUPS_KEPT = 8192
+_MAX_BIND_GROUPS = 8192  # only bounds memory: a job reuses far fewer
 _WINDOW_STEP = 256  # no device needs a binding to start on a coarser boundary
 
 _serials = count()
@@ -42,7 +41,7 @@ _serials = count()
 def _put_bytes(target: Memory, length: Int, packed: Int) -> None:
     """wgpu copies whole words only. This writes the up to three bytes at either end."""
     at = lanes.lane()
-    target.view("uint8").store(at, packed >> (at & 3) * 8, where=at < length)
+    target.view("uint8").store(at, packed >> ((at & 3) * 8), where=at < length)
 
 
 @lanes.kernel
@@ -54,7 +53,7 @@ def _copy_bytes(target: Memory, source: Memory, length: Int) -> None:
 @lanes.kernel
 def _copy_into_words(target: Memory, source: Memory, words: Int) -> None:
     at = lanes.minimum(lanes.unit() * lanes.LANES + lanes.lane(), words - 1)
-    a, b, c, d = (source.view("uint8")[at * 4 + byte] << 8 * byte for byte in range(4))
+    a, b, c, d = (source.view("uint8")[at * 4 + byte] << (8 * byte) for byte in range(4))
     target.view("int32")[at] = a | b | c | d
 
 
@@ -89,23 +88,23 @@ class _WgpuProgram(Program):
     def _launch(self, units: int, arguments: Sequence[Argument]) -> None:
         backend = self.backend
         groups = -(-units // self._group_size)
-        down = -(-groups // backend._widest_dispatch)
-        across = -(-groups // down)
-        values: list[Any] = [units, across]
+        groups_y = -(-groups // backend._max_groups)
+        groups_x = -(-groups // groups_y)
+        values: list[Any] = [units, groups_x]
         key: list[Any] = [self._access]
         for argument in arguments:
             if isinstance(argument, Buffer):
                 allocation = argument._allocation
                 start, size = (0, allocation.size) if allocation.size <= backend._bindable else self._range(argument)
                 bias = argument._offset - start
-                values += bias & 0xFFFFFFFF, bias >> 2 & 0xFFFFFFFF
+                values += bias & 0xFFFFFFFF, (bias >> 2) & 0xFFFFFFFF
                 key += allocation.serial, start, size
             else:
                 values.append(argument)
         packed = self._packing.pack(*values)
         with backend._lock:
             bind_group = backend._bind_groups.get(tuple(key)) or backend._bind(tuple(key), arguments)
-            backend._batches.dispatch(self._pipeline, bind_group, packed, across, down)
+            backend._queue.dispatch(self._pipeline, bind_group, packed, groups_x, groups_y)
 
     def _range(self, buffer: Buffer) -> tuple[int, int]:
         first, stop = buffer._window or (0, buffer.nbytes)
@@ -119,13 +118,13 @@ class _WgpuProgram(Program):
         return start, min(self.backend._bindable, buffer._allocation.size - start)
 
 
-class _Several(Event):
+class _AllOf(Event):
     def __init__(self, backend: WgpuBackend, events: list[Event]) -> None:
         self._backend, self._events = backend, events
 
     def wait(self) -> None:
         with self._backend._lock:  # or the device would stand idle while the caller waits and thinks
-            self._backend._batches.submit()
+            self._backend._queue.submit()
         for event in self._events:
             event.wait()
 
@@ -146,9 +145,9 @@ class WgpuBackend(Backend):
         self._bindable: int = min(self._gpu.limits.maxStorageBufferBindingSize, 2**31 - 1) // 4 * 4
         self.largest_binding = self._bindable - _WINDOW_STEP - SLACK
         self.largest_buffer = min(self._gpu.limits.maxBufferSize, 2**62) // 4 * 4 - SLACK
-        self._widest_dispatch: int = self._gpu.limits.maxComputeWorkgroupsPerDimension
+        self._max_groups: int = self._gpu.limits.maxComputeWorkgroupsPerDimension
         self._lock = threading.Lock()
-        self._batches = Batches(self._gpu)
+        self._queue = CommandQueue(self._gpu)
         self._layouts: dict[tuple[bool, ...], Handle] = {}
         self._bind_groups: dict[tuple[Any, ...], Handle] = {}
         self._dead: deque[tuple[int, Handle]] = deque()
@@ -159,14 +158,14 @@ class WgpuBackend(Backend):
         if body.nbytes:
             with self._lock:
                 handle = body._allocation.handle
-                lib.wgpuCommandEncoderClearBuffer(self._batches.encoder(), handle, body._offset, body.nbytes)
+                lib.wgpuCommandEncoderClearBuffer(self._queue.encoder(), handle, body._offset, body.nbytes)
         self._put(head, b"")
         self._put(tail, b"")
 
     def synchronize(self) -> None:
         with self._lock:
-            self._bury()
-            wait = self._batches.finish()
+            self._release_dead()
+            wait = self._queue.finish()
         wait()
 
     def time(self, work: Callable[[], object]) -> float:
@@ -182,14 +181,14 @@ class WgpuBackend(Backend):
             usage = lib.WGPUBufferUsage_QueryResolve | lib.WGPUBufferUsage_CopySrc
             parts.callback(lib.wgpuBufferRelease, resolved := self._gpu.buffer(ticks.nbytes, usage))
             with self._lock:
-                lib.wgpuCommandEncoderWriteTimestamp(self._batches.encoder(), stamps, 0)
+                lib.wgpuCommandEncoderWriteTimestamp(self._queue.encoder(), stamps, 0)
             try:
                 work()
             finally:
                 with self._lock:
-                    lib.wgpuCommandEncoderWriteTimestamp(self._batches.encoder(), stamps, 1)
-                    lib.wgpuCommandEncoderResolveQuerySet(self._batches.encoder(), stamps, 0, 2, resolved, 0)
-                    event = self._batches.download(resolved, 0, ticks.view(np.uint8))
+                    lib.wgpuCommandEncoderWriteTimestamp(self._queue.encoder(), stamps, 1)
+                    lib.wgpuCommandEncoderResolveQuerySet(self._queue.encoder(), stamps, 0, 2, resolved, 0)
+                    event = self._queue.download(resolved, 0, ticks.view(np.uint8))
                 event.wait()
         return (int(ticks[1]) - int(ticks[0])) * float(lib.wgpuQueueGetTimestampPeriod(self._gpu.queue)) * 1e-9
 
@@ -209,23 +208,23 @@ class WgpuBackend(Backend):
 
     def _upload(self, buffer: Buffer, data: NDArray[np.uint8]) -> Event:
         head, body, tail = _in_words(buffer.slice(0, data.size))
-        for start in range(0, body.nbytes, LARGEST_TRANSFER):
-            piece = data[head.nbytes + start :][: min(LARGEST_TRANSFER, body.nbytes - start)]
+        for start in range(0, body.nbytes, MAX_TRANSFER):
+            piece = data[head.nbytes + start :][: min(MAX_TRANSFER, body.nbytes - start)]
             with self._lock:
-                self._batches.upload(body._allocation.handle, body._offset + start, piece)
+                self._queue.upload(body._allocation.handle, body._offset + start, piece)
         self._put(head, data[: head.nbytes].tobytes())
         self._put(tail, data[data.size - tail.nbytes :].tobytes())
         return Finished()
 
     def _download(self, buffer: Buffer, data: NDArray[np.uint8]) -> Event:
         events: list[Event] = []
-        for start in range(0, data.size, LARGEST_TRANSFER):
+        for start in range(0, data.size, MAX_TRANSFER):
             if len(events) >= 4:  # bounds the memory on the way
                 events.pop(0).wait()
             with self._lock:
-                piece = data[start : start + LARGEST_TRANSFER]
-                events.append(self._batches.download(buffer._allocation.handle, buffer._offset + start, piece))
-        return _Several(self, events)
+                piece = data[start : start + MAX_TRANSFER]
+                events.append(self._queue.download(buffer._allocation.handle, buffer._offset + start, piece))
+        return _AllOf(self, events)
 
     def _copy(self, target: Buffer, source: Buffer) -> None:
         head, body, tail = _in_words(target.slice(0, source.nbytes))
@@ -242,7 +241,7 @@ class WgpuBackend(Backend):
         elif body.nbytes:
             ends = source._allocation.handle, source._offset, body._allocation.handle, body._offset
             with self._lock:
-                lib.wgpuCommandEncoderCopyBufferToBuffer(self._batches.encoder(), *ends, body.nbytes)
+                lib.wgpuCommandEncoderCopyBufferToBuffer(self._queue.encoder(), *ends, body.nbytes)
 
     def _compile(self, trace: Trace, group_size: int) -> Program:
         return _WgpuProgram(self, trace, group_size)
@@ -256,11 +255,11 @@ class WgpuBackend(Backend):
 
     def _bind(self, key: tuple[Any, ...], arguments: Sequence[Argument]) -> Handle:
         """The key is the buffers' access, then a serial number, a start and a size for each."""
-        self._bury()
-        if len(self._bind_groups) >= _BIND_GROUPS_KEPT:
+        self._release_dead()
+        if len(self._bind_groups) >= _MAX_BIND_GROUPS:
             lib.wgpuBindGroupRelease(self._bind_groups.pop(next(iter(self._bind_groups))))
         handles = [each._allocation.handle for each in arguments if isinstance(each, Buffer)]
-        ranges = [(self._batches.uniform, 0, ARGUMENT_BYTES), *zip(handles, key[2::3], key[3::3], strict=True)]
+        ranges = [(self._queue.uniform, 0, ARGUMENT_BYTES), *zip(handles, key[2::3], key[3::3], strict=True)]
         self._bind_groups[key] = self._gpu.bind_group(self._layout(key[0]), ranges)
         return self._bind_groups[key]
 
@@ -269,11 +268,11 @@ class WgpuBackend(Backend):
         self._dead.append((serial, handle))
         if self._lock.acquire(blocking=False):
             try:
-                self._bury()
+                self._release_dead()
             finally:
                 self._lock.release()
 
-    def _bury(self) -> None:
+    def _release_dead(self) -> None:
         """wgpu keeps a buffer for as long as a bind group or queued work holds it."""
         while self._dead:
             serial, handle = self._dead.popleft()

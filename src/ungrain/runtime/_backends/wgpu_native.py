@@ -86,7 +86,7 @@ def checked(handle: Handle = None) -> Handle:
 
 
 @contextlib.contextmanager
-def _without_chatter() -> Iterator[None]:
+def _silence_stderr() -> Iterator[None]:
     """Mesa's drivers and layers print notes that mean nothing to our users."""
     with contextlib.ExitStack() as undo:
         with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:
@@ -114,7 +114,7 @@ class Adapter(NamedTuple):
 def adapters(accelerator: Accelerator) -> list[Adapter]:
     extras = ffi.new("WGPUInstanceExtras *", {"chain": {"sType": lib.WGPUSType_InstanceExtras}})
     extras.backends = _BACKENDS[accelerator]
-    with _without_chatter():
+    with _silence_stderr():
         instance = lib.wgpuCreateInstance(ffi.new("WGPUInstanceDescriptor *", [ffi.addressof(extras.chain)]))
         handles = ffi.new("WGPUAdapter[]", lib.wgpuInstanceEnumerateAdapters(instance, ffi.NULL, ffi.NULL))
         lib.wgpuInstanceEnumerateAdapters(instance, ffi.NULL, handles)
@@ -152,7 +152,7 @@ class Gpu:
 
         on_answer = callback("WGPURequestDeviceCallback", answer)
         info = {"mode": lib.WGPUCallbackMode_AllowProcessEvents, "callback": on_answer}
-        with _without_chatter():
+        with _silence_stderr():
             lib.wgpuAdapterRequestDevice(
                 adapter.handle, descriptor, ffi.new("WGPURequestDeviceCallbackInfo *", info)[0]
             )

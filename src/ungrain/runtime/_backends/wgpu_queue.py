@@ -17,9 +17,11 @@ from ungrain._errors import UngrainError
 from ungrain.runtime._backend import Event
 from ungrain.runtime._backends.wgpu_native import Gpu, Handle, callback, checked, ffi, lib
 
-LARGEST_TRANSFER = 32 << 20  # longer ones go in pieces
+MAX_TRANSFER = 32 << 20  # longer ones go in pieces
 ARGUMENT_BYTES = 256  # for each dispatch; no device needs offsets coarser than this
-_DISPATCHES = 48  # in a batch
+
+# Chosen, not fitted. They bound memory and the cost of submitting, and cannot change a result.
+_MAX_DISPATCHES = 48  # in a submission
 _SUBMISSIONS_AHEAD = 64
 _BYTES_AHEAD = 256 << 20  # of each size of upload; beyond that, the caller waits
 _UNCLAIMED_DOWNLOADS = 256
@@ -44,8 +46,8 @@ class _Transfer:
     """A buffer that the host can map, used again and again for copies in one direction."""
 
     def __init__(self, gpu: Gpu, size: int, *, upward: bool) -> None:
-        down, up = lib.WGPUBufferUsage_MapRead | lib.WGPUBufferUsage_CopyDst, lib.WGPUBufferUsage_MapWrite
-        self.handle = gpu.buffer(size, up | lib.WGPUBufferUsage_CopySrc if upward else down, mapped=upward)
+        read, write = lib.WGPUBufferUsage_MapRead | lib.WGPUBufferUsage_CopyDst, lib.WGPUBufferUsage_MapWrite
+        self.handle = gpu.buffer(size, write | lib.WGPUBufferUsage_CopySrc if upward else read, mapped=upward)
         self.size = size
         self.mapped: bool | None = upward  # None while that is asked for
         self._gpu = gpu
@@ -76,8 +78,8 @@ def _size_class(nbytes: int) -> int:
 
 
 class _Download(Event):
-    def __init__(self, batches: Batches, transfer: _Transfer, skip: int, data: NDArray[np.uint8]) -> None:
-        self._batches = batches
+    def __init__(self, queue: CommandQueue, transfer: _Transfer, skip: int, data: NDArray[np.uint8]) -> None:
+        self._queue = queue
         self._pending: tuple[_Transfer, int, NDArray[np.uint8]] | None = transfer, skip, data
         self._lock = threading.Lock()
 
@@ -91,23 +93,23 @@ class _Download(Event):
             if self._pending:
                 transfer, skip, data = self._pending
                 memory = transfer.memory()
-                self._batches.copy_arrivals()
+                self._queue.copy_arrivals()
                 data[:] = np.frombuffer(ffi.buffer(memory + skip, data.size), np.uint8)
                 self._pending = None
-                del self._batches._downloads[self]
+                del self._queue._downloads[self]
                 lib.wgpuBufferUnmap(transfer.handle)
-                self._batches._readable[transfer.size].append(transfer)
+                self._queue._readable[transfer.size].append(transfer)
 
 
-class Batches:
+class CommandQueue:
     """Its caller holds one lock around every call. Offsets and sizes are multiples of 4 unless said."""
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
-        self._arguments = bytearray(_DISPATCHES * ARGUMENT_BYTES)
+        self._arguments = bytearray(_MAX_DISPATCHES * ARGUMENT_BYTES)
         self._arguments_view = ffi.from_buffer(self._arguments)
         self.uniform = gpu.buffer(len(self._arguments), lib.WGPUBufferUsage_Uniform | lib.WGPUBufferUsage_CopyDst)
-        self._offsets = [ffi.new("uint32_t *", at * ARGUMENT_BYTES) for at in range(_DISPATCHES)]
+        self._offsets = [ffi.new("uint32_t *", at * ARGUMENT_BYTES) for at in range(_MAX_DISPATCHES)]
         self._encoder: Handle = None
         self._pass: Handle = None
         self._dispatches = 0
@@ -129,15 +131,15 @@ class Batches:
         self._encoder = self._encoder or lib.wgpuDeviceCreateCommandEncoder(self._gpu.device, ffi.NULL)
         return self._encoder
 
-    def dispatch(self, pipeline: Handle, bind_group: Handle, arguments: bytes, across: int, down: int) -> None:
+    def dispatch(self, pipeline: Handle, bind_group: Handle, arguments: bytes, groups_x: int, groups_y: int) -> None:
         start = self._dispatches * ARGUMENT_BYTES
         self._arguments[start : start + len(arguments)] = arguments
         self._pass = compute = self._pass or lib.wgpuCommandEncoderBeginComputePass(self.encoder(), ffi.NULL)
         lib.wgpuComputePassEncoderSetPipeline(compute, pipeline)
         lib.wgpuComputePassEncoderSetBindGroup(compute, 0, bind_group, 1, self._offsets[self._dispatches])
-        lib.wgpuComputePassEncoderDispatchWorkgroups(compute, across, down, 1)
+        lib.wgpuComputePassEncoderDispatchWorkgroups(compute, groups_x, groups_y, 1)
         self._dispatches += 1
-        if self._dispatches == _DISPATCHES:
+        if self._dispatches == _MAX_DISPATCHES:
             self.submit()
 
     def upload(self, target: Handle, offset: int, data: NDArray[np.uint8]) -> None:
@@ -152,7 +154,7 @@ class Batches:
         lib.wgpuBufferUnmap(transfer.handle)
         lib.wgpuCommandEncoderCopyBufferToBuffer(self.encoder(), transfer.handle, 0, target, offset, data.size)
         self._unsent.append(transfer)
-        if len(self._unsent) >= _DISPATCHES or sum(each.size for each in self._unsent) >= LARGEST_TRANSFER:
+        if len(self._unsent) >= _MAX_DISPATCHES or sum(each.size for each in self._unsent) >= MAX_TRANSFER:
             self.submit()
 
     def download(self, source: Handle, offset: int, data: NDArray[np.uint8]) -> Event:

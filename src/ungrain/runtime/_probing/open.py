@@ -13,7 +13,7 @@ from ungrain._errors import UngrainError
 from ungrain.runtime._backend import Backend
 from ungrain.runtime._devices import Capabilities, DeviceInfo, Unavailable, choose
 from ungrain.runtime._probing.probe import ProbeResult
-from ungrain.runtime._probing.probe_cache import crash_guard, verdict_on
+from ungrain.runtime._probing.probe_cache import cached_probe, crash_guard
 from ungrain.runtime._probing.self_test import find_devices, open_and_test, reason_for
 from ungrain.runtime._selectors import Accelerator, Accelerators, Device, named_accelerators, named_device, platform_has
 
@@ -73,16 +73,15 @@ def _candidates(accelerators: Accelerators) -> list[Accelerator]:
     return named_accelerators(accelerators) or [each for each in Accelerator if platform_has(each)]
 
 
-def _verdict(accelerator: Accelerator, device: Device, refresh: bool) -> ProbeResult:
+def _probe(accelerator: Accelerator, device: Device, refresh: bool) -> ProbeResult:
     if not platform_has(accelerator):
         system = {"darwin": "macOS", "win32": "Windows"}.get(sys.platform, sys.platform.capitalize())
         return ProbeResult(reason=f"it does not exist on {system}; use {'metal' if system == 'macOS' else 'vulkan'}")
     if accelerator is not Accelerator.CPU:
-        return verdict_on(accelerator, device, refresh=refresh)
+        return cached_probe(accelerator, device, refresh=refresh)
     try:
-        _backend_for(
-            choose(devices := find_devices(accelerator), device)
-        )  # no driver, so nothing to be kept apart from
+        devices = find_devices(accelerator)  # the CPU has no driver that could crash, so it needs no child process
+        _backend_for(choose(devices, device))
     except Exception as error:
         return ProbeResult(reason=reason_for(error))
     return ProbeResult(tuple(devices))
@@ -96,7 +95,7 @@ def _backend_for(info: DeviceInfo) -> Backend:
         return _open[key]
 
 
-def _objection(accelerator: Accelerator, device: Device, candidates: list[Accelerator]) -> str | None:
+def _reason_to_skip(accelerator: Accelerator, device: Device, candidates: list[Accelerator]) -> str | None:
     """Why there is no need to ask the driver."""
     if device.kind == "cpu" and accelerator is not Accelerator.CPU and Accelerator.CPU in candidates:
         return "the device asked for is the CPU"
@@ -110,22 +109,22 @@ def _first_working(candidates: list[Accelerator], device: Device) -> tuple[Backe
     reasons: dict[Accelerator, str] = {}
     attempts = [(each, False) for each in candidates]
     for accelerator, refresh in attempts:
-        if objection := _objection(accelerator, device, candidates):
-            reasons[accelerator] = objection
+        if reason := _reason_to_skip(accelerator, device, candidates):
+            reasons[accelerator] = reason
             continue
         if backend := _open.get((accelerator, device)):
             return backend, reasons
-        verdict = _verdict(accelerator, device, refresh)
-        if verdict.reason:
-            reasons[accelerator] = verdict.reason
-            if verdict.remembered:
+        result = _probe(accelerator, device, refresh)
+        if result.reason:
+            reasons[accelerator] = result.reason
+            if result.cached:
                 attempts.append((accelerator, True))
             continue
         try:
             with crash_guard(accelerator, device):
-                _open[accelerator, device] = _backend_for(choose(verdict.devices, device))
+                _open[accelerator, device] = _backend_for(choose(result.devices, device))
         except Exception as error:
-            if verdict.remembered:  # the machine has changed in a way that we do not watch
+            if result.cached:  # the machine has changed in a way that we do not watch
                 attempts.insert(attempts.index((accelerator, refresh)) + 1, (accelerator, True))
             reasons[accelerator] = reason_for(error)
             continue
@@ -187,7 +186,7 @@ def list_devices(accelerators: Accelerators = None, *, refresh: bool = False) ->
 
 
 def _survey(accelerator: Accelerator, refresh: bool) -> Survey:
-    first = _verdict(accelerator, Device(), refresh)
+    first = _probe(accelerator, Device(), refresh)
     if not first.devices:
         return Survey([], [(accelerator, str(first.reason))])
     devices = [info for info in first.devices if choose(first.devices, info.selector) is info]
@@ -196,7 +195,7 @@ def _survey(accelerator: Accelerator, refresh: bool) -> Survey:
         default = choose(devices, Device())
 
     def test(info: DeviceInfo) -> str | None:
-        return (first if info is default else _verdict(accelerator, info.selector, refresh)).reason
+        return (first if info is default else _probe(accelerator, info.selector, refresh)).reason
 
     with ThreadPoolExecutor(4) as pool:
         reasons = list(zip(devices, pool.map(test, devices), strict=True))

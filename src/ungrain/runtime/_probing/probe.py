@@ -18,21 +18,19 @@ from ungrain.runtime._devices import Capabilities, DeviceInfo, Unavailable, choo
 from ungrain.runtime._probing.self_test import find_devices, is_busy, open_and_test, reason_for
 from ungrain.runtime._selectors import Accelerator, Device
 
-LONGEST_LIFETIME = 24 * 3600
-_LIFETIME_OF_A_FAULT = 300  # it may pass by itself, but a batch of jobs should not each wait for a hung driver
+MAX_LIFETIME = 24 * 3600  # seconds; bounds the harm of a change to the machine that we do not watch
+_FAULT_LIFETIME = 300  # it may pass by itself, but a batch of jobs should not each wait for a hung driver
 
 _TIMEOUT = 30.0  # seconds; a server with eight idle GPUs needs about ten to start CUDA
-_CHILD = (
-    "import sys; sys.path[:] = sys.argv[3:]; from ungrain.runtime._probing.probe import answer; answer(*sys.argv[1:3])"
-)
+_CHILD = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import child_main; child_main(*sys.argv[1:3])"
 
 
 @dataclass(frozen=True)
 class ProbeResult:
     devices: tuple[DeviceInfo, ...] = ()  # all that the accelerator offers
     reason: str | None = None  # why the one asked for does not work
-    lifetime: float = LONGEST_LIFETIME  # seconds for which it holds, if the machine stays the same
-    remembered: bool = False
+    lifetime: float = MAX_LIFETIME  # seconds for which it holds, if the machine stays the same
+    cached: bool = False
 
     def to_json(self) -> str:
         devices = [asdict(info) | {"selector": str(info.selector)} for info in self.devices]
@@ -45,7 +43,7 @@ class ProbeResult:
             fields = json.loads(text)
             return cls(tuple(map(_device_info, fields["devices"])), fields["reason"], float(fields["lifetime"]))
         except (KeyError, TypeError) as error:
-            raise ValueError("not a verdict") from error
+            raise ValueError("not a probe's result") from error
 
 
 def _device_info(fields: dict[str, Any]) -> DeviceInfo:
@@ -61,17 +59,17 @@ def try_here(accelerator: Accelerator, device: Device) -> ProbeResult:
         devices = tuple(find_devices(accelerator))
         open_and_test(choose(devices, device))
     except Exception as error:
-        lifetime = LONGEST_LIFETIME if isinstance(error, Unavailable) else 0 if is_busy(error) else _LIFETIME_OF_A_FAULT
+        lifetime = MAX_LIFETIME if isinstance(error, Unavailable) else 0 if is_busy(error) else _FAULT_LIFETIME
         return ProbeResult(devices, reason_for(error), lifetime)
     return ProbeResult(devices)
 
 
-def answer(accelerator: str, device: str) -> None:
-    """The child's whole life."""
+def child_main(accelerator: str, device: str) -> None:
+    """The child process's entry point."""
     with open(os.dup(1), "w") as to_parent:
         os.dup2(2, 1)
         if sys.platform != "win32":
-            import resource
+            import resource  # not on every platform
 
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             signal.alarm(int(2 * _timeout()) + 1)  # ends a hung child whose parent is gone
@@ -86,10 +84,10 @@ def probe(accelerator: Accelerator, device: Device) -> ProbeResult:
     command = [python, "-P", "-c", _CHILD, accelerator, str(device), *map(os.path.abspath, sys.path)]
     with contextlib.ExitStack() as files:
         try:  # files, since a pipe can be held open by something that the driver started
-            output, chatter = (files.enter_context(tempfile.TemporaryFile()) for _ in range(2))
+            output, stderr = (files.enter_context(tempfile.TemporaryFile()) for _ in range(2))
             flags = getattr(subprocess, "CREATE_NO_WINDOW", 0)
             child = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=output, stderr=chatter, creationflags=flags
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=stderr, creationflags=flags
             )
         except OSError:
             return try_here(accelerator, device)
@@ -97,7 +95,7 @@ def probe(accelerator: Accelerator, device: Device) -> ProbeResult:
             status = child.wait(seconds)
         except subprocess.TimeoutExpired:
             cure = "restart the machine, or raise UNGRAIN_PROBE_TIMEOUT if it is only slow"
-            return ProbeResult((), f"its driver gave no answer in {seconds:g} s; {cure}", _LIFETIME_OF_A_FAULT)
+            return ProbeResult((), f"its driver gave no answer in {seconds:g} s; {cure}", _FAULT_LIFETIME)
         finally:
             child.kill()
             with contextlib.suppress(subprocess.TimeoutExpired):
@@ -108,14 +106,14 @@ def probe(accelerator: Accelerator, device: Device) -> ProbeResult:
         with contextlib.suppress(ValueError):
             return ProbeResult.from_json(output.read().rpartition(b"\n")[2])  # start-up hooks may have printed first
         return ProbeResult(
-            (), f"its driver crashed ({_describe_end(status, chatter)}); update the driver", _LIFETIME_OF_A_FAULT
+            (), f"its driver crashed ({_describe_end(status, stderr)}); update the driver", _FAULT_LIFETIME
         )
 
 
-def _describe_end(status: int, chatter: IO[bytes]) -> str:
+def _describe_end(status: int, stderr: IO[bytes]) -> str:
     end = (signal.strsignal(-status) if status < 0 else None) or f"status {status}"
-    chatter.seek(max(chatter.seek(0, os.SEEK_END) - 2000, 0))
-    lines = [line for line in chatter.read().decode(errors="replace").splitlines() if line.strip()]
+    stderr.seek(max(stderr.seek(0, os.SEEK_END) - 2000, 0))
+    lines = [line for line in stderr.read().decode(errors="replace").splitlines() if line.strip()]
     return f"{end}, after printing {lines[-1].strip()[:200]!r}" if lines else end
 
 

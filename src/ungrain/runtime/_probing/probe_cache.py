@@ -14,11 +14,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from ungrain import __version__
-from ungrain.runtime._cache import cache_folder, write_atomically
-from ungrain.runtime._probing.probe import LONGEST_LIFETIME, ProbeResult, probe
+from ungrain.runtime._cache import Store
+from ungrain.runtime._probing.probe import MAX_LIFETIME, ProbeResult, probe
 from ungrain.runtime._selectors import Accelerator, Device
 
-_FORMAT = "probes-2"
+PROBES = Store("probes-2", max_age=MAX_LIFETIME, max_entries=1000)
 
 _VARIABLES = (
     *("CUDA_", "NVIDIA_", "__NV_", "__GL", "HIP_", "HSA_", "ROCR_", "ROCM_", "GPU_"),
@@ -40,7 +40,7 @@ _in_memory: dict[str, tuple[float, ProbeResult]] = {}
 
 
 def _machine() -> list[object]:
-    """All that is quick to read and that a verdict may depend on."""
+    """All that is quick to read and that a probe's result may depend on."""
     facts: list[object] = [__version__, sys.prefix, sys.version, platform.node(), platform.version()]
     facts += sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES))
     devices = sorted(path for pattern in _DEVICE_FILES for path in glob.glob(pattern))
@@ -60,42 +60,36 @@ def _key(accelerator: Accelerator, device: Device) -> str:
     return f"{accelerator}-{hashlib.sha256(repr((str(device), _machine())).encode()).hexdigest()[:32]}.json"
 
 
-def _recall(key: str) -> ProbeResult | None:
+def _load(key: str) -> ProbeResult | None:
     entry = _in_memory.get(key)
-    if entry is None and (folder := cache_folder()):
+    if entry is None and (path := PROBES.path(key)):
         with contextlib.suppress(OSError, ValueError):
-            path = folder / _FORMAT / key
             entry = path.stat().st_mtime, ProbeResult.from_json(path.read_bytes())
     if entry and abs(time.time() - entry[0]) < entry[1].lifetime:
-        return replace(entry[1], remembered=True)
+        return replace(entry[1], cached=True)
     return None
 
 
-def _remember(key: str, verdict: ProbeResult) -> None:
-    _in_memory[key] = time.time(), verdict
-    if folder := cache_folder():
-        with contextlib.suppress(OSError):  # a cache that cannot be written costs only time
-            write_atomically(folder / _FORMAT / key, verdict.to_json().encode())
-            for path in (folder / _FORMAT).iterdir():
-                if time.time() - path.stat().st_mtime > LONGEST_LIFETIME:
-                    path.unlink()
+def _save(key: str, result: ProbeResult) -> None:
+    _in_memory[key] = time.time(), result
+    with contextlib.suppress(OSError):  # a cache that cannot be written costs only time
+        PROBES.write(key, result.to_json().encode())
 
 
-def verdict_on(accelerator: Accelerator, device: Device, *, refresh: bool = False) -> ProbeResult:
+def cached_probe(accelerator: Accelerator, device: Device, *, refresh: bool = False) -> ProbeResult:
     key = _key(accelerator, device)
-    if not refresh and (verdict := _recall(key)):
-        return verdict
-    verdict = probe(accelerator, device)
-    _remember(key, verdict)
-    return verdict
+    if not refresh and (result := _load(key)):
+        return result
+    result = probe(accelerator, device)
+    _save(key, result)
+    return result
 
 
 @contextlib.contextmanager
 def crash_guard(accelerator: Accelerator, device: Device) -> Iterator[None]:
-    """Set the stored verdict aside meanwhile. If the driver now kills this process, the next one probes again."""
+    """Set the stored result aside meanwhile. If the driver now kills this process, the next one probes again."""
     with contextlib.ExitStack() as undo:
-        if folder := cache_folder():
-            path = folder / _FORMAT / _key(accelerator, device)
+        if path := PROBES.path(_key(accelerator, device)):
             undo.callback(_rename, path.with_suffix(".aside"), path)
             _rename(path, path.with_suffix(".aside"))
         yield

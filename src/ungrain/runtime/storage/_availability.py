@@ -62,10 +62,10 @@ def can_be_direct(fd: int, status_flags: int) -> bool:
     kind, source = _mount_of(fd)
     bits: tuple[int, ...] = (_FILE_SYSTEMS[kind],) if kind in _FILE_SYSTEMS else ()
     if kind in ("ext4", "xfs"):
-        if source.startswith("/dev/nvme") and status_flags >> _NVME_PEER_TO_PEER & 1:
+        if source.startswith("/dev/nvme") and (status_flags >> _NVME_PEER_TO_PEER) & 1:
             return True
         bits = tuple(bit for prefix, some in _DISKS.items() if source.startswith(prefix) for bit in some)
-    return has_nvidia_fs() and any(status_flags >> bit & 1 for bit in bits)
+    return has_nvidia_fs() and any((status_flags >> bit) & 1 for bit in bits)
 
 
 def _mount_of(fd: int) -> tuple[str, str]:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 BLOCK = 4096
 BATCH_PIECE = 1 << 20  # each request of a batch must fit one buffer of cuFile's cache
-_USUAL_BATCH = 128
+_USUAL_BATCH = 128  # cuFile's default for io_batchsize
 _BATCH_MODE = 1
 _UNFINISHED, _COMPLETE = 0x1 | 0x2, 0x10
 _STATES = {0x4: "invalid", 0x8: "cancelled", 0x20: "timed out"}

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import operator
 import sys
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ungrain.runtime._backend import Backend, Buffer, Event
+from ungrain.runtime._backends.cuda import CudaBackend
+from ungrain.runtime._interop import cuda_backend_of
 from ungrain.runtime._selectors import Accelerator
 from ungrain.runtime.storage._status import CuFileError
-
-if TYPE_CHECKING:
-    from ungrain.runtime._backends.cuda import CudaBackend
 
 Memory: TypeAlias = Buffer | NDArray[np.uint8]
 
@@ -38,8 +37,6 @@ def resolve(buffer: Any, *, writable: bool) -> Memory:
 
 
 def _wrap(array: Any, writable: bool) -> Buffer:
-    from ungrain.runtime._backends.cuda import cuda_backend_of
-
     interface = array.__cuda_array_interface__
     if writable and interface["data"][1]:
         raise ValueError("can read only into a contiguous, writable array")
@@ -73,14 +70,14 @@ def is_cuda(memory: Memory) -> bool:
 def as_cuda(backend: Backend) -> CudaBackend:
     if backend.accelerator is not Accelerator.CUDA:
         raise CuFileError(f"cuFile works only with CUDA, not with {backend.accelerator}")
-    return cast("CudaBackend", backend)
+    return cast(CudaBackend, backend)
 
 
 def last_use(buffer: Buffer) -> Event:
     """The point after which nothing queued so far touches a CUDA buffer."""
     backend = as_cuda(buffer.backend)
-    mark: Event = buffer._allocation.last_use or backend._mark(backend.cuda_stream)
-    return mark
+    event: Event = buffer._allocation.last_use or backend._record(backend.cuda_stream)
+    return event
 
 
 def stream_handle(stream: Any) -> int:

@@ -1,4 +1,4 @@
-"""Stand-in arguments: put back as they were before each run, and compared after it."""
+"""Trial inputs: put back as they were before each run, and compared after it."""
 
 from __future__ import annotations
 

@@ -16,10 +16,10 @@ from typing import Any, TypeAlias, TypeVar
 from ungrain._errors import OptionError, UngrainWarning
 from ungrain.runtime._backend import Backend, Buffer
 from ungrain.runtime.tune import _store
-from ungrain.runtime.tune._contest import Budget, TuningRun
 from ungrain.runtime.tune._identity import describe, describe_device, describe_source, digest
 from ungrain.runtime.tune._inputs import TrialInputs, share_memory, walk
 from ungrain.runtime.tune._results import Result, Trial, all_failed, failure
+from ungrain.runtime.tune._run import Budget, TuningRun
 
 MODES = ("auto", "cached", "off")
 
@@ -86,7 +86,7 @@ class TunableSet:
         name: What results are stored under.
         key: Takes the arguments of a call, and returns what the best choice depends on: a hashable value whose `repr`
             is the same in every process. Its positional parameters are the set's signature.
-        inputs: Takes the same arguments, and returns a tuple of stand-ins for the candidates to be tried on.
+        inputs: Takes the same arguments, and returns a tuple of trial inputs for the candidates to be tried on.
         groups: Each group's priority, as a number or a function of the key. Only the highest groups are tried, unless
             none of their candidates works. A negative priority rules a group out.
         backend: The device. By default it is that of the first buffer among the arguments, or else the host.
@@ -229,24 +229,24 @@ class TunableSet:
         started = perf_counter()
         try:
             deadline = started + (budget.left if budget else math.inf)
-            contest = TuningRun(self._candidates, self._stand_ins(arguments), backend, deadline, self._setup_seconds)
+            run = TuningRun(self._candidates, self._trial_inputs(arguments), backend, deadline, self._setup_seconds)
             for level, tier in enumerate(tiers):
-                passed = contest.enter([name for name in tier if name not in settled])
+                passed = run.check([name for name in tier if name not in settled])
                 if level and (passed or any(settled[name].seconds is not None for name in tier if name in settled)):
                     break
-            winner = contest.run()
+            winner = run.measure()
         finally:
             if budget:
                 budget._spend(perf_counter() - started)
-        found = settled | contest.trials
+        found = settled | run.trials
         trials = tuple(found.get(name, Trial(name, "skipped")) for name in self._candidates)
         if winner is None:
             raise all_failed(self.name, trials)
-        result = Result(self.name, repr(key), _device_name(backend), winner, trials, contest.setup_seconds)
+        result = Result(self.name, repr(key), _device_name(backend), winner, trials, run.setup_seconds)
         _store.save(identity, result)
         return self._choose(tiers, result, identity)
 
-    def _stand_ins(self, arguments: tuple[Any, ...]) -> TrialInputs:
+    def _trial_inputs(self, arguments: tuple[Any, ...]) -> TrialInputs:
         made: object = self._inputs(*arguments)
         if not isinstance(made, tuple):
             raise TypeError(f"{self.name}: the input generator must return a tuple, not {type(made).__name__}")

@@ -1,30 +1,24 @@
-"""Results on disk: one small file each, replaced whole, so that processes need no lock to share them."""
+"""Tuning results in the cache, as JSON."""
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import json
-import os
-import time
 import warnings
 from collections.abc import Collection
 from pathlib import Path
 from typing import get_args
 
 from ungrain._errors import UngrainWarning
-from ungrain.runtime._cache import cache_folder, write_atomically
+from ungrain.runtime._cache import DAY, Store
 from ungrain.runtime.tune._results import Outcome, Result, Trial
 
-_FORMAT = "tuning-1"
-_DAY = 86400
-KEPT_DAYS = 90  # since its last use
-MAX_ENTRIES = 2000
+RESULTS = Store("tuning-1", max_age=90 * DAY, max_entries=2000)
 
 
 def stored_results() -> list[Result]:
     """Every result in the store, ordered by device, name and key."""
-    results = (_read(path) for path in _files() if path.suffix == ".json")
+    results = (_read(path.name) for path in _files() if path.suffix == ".json")
     return sorted(filter(None, results), key=lambda result: (result.device, result.name, result.key))
 
 
@@ -41,58 +35,36 @@ def clear_results() -> int:
 
 
 def load(identity: str, names: Collection[str]) -> Result | None:
-    path = _path(identity)
-    result = _read(path, names) if path else None
-    if path and result:
-        with contextlib.suppress(OSError):  # a read-only store still serves
-            os.utime(path)
+    result = _read(f"{identity}.json", names)
+    if result:
+        RESULTS.touch(f"{identity}.json")
     return result
 
 
 def save(identity: str, result: Result) -> None:
-    path = _path(identity)
-    if path is None:
-        return
     try:
-        write_atomically(path, json.dumps(dataclasses.asdict(result), indent=1).encode())
+        RESULTS.write(f"{identity}.json", json.dumps(dataclasses.asdict(result), indent=1).encode())
     except OSError as error:
-        _warn(f"cannot write to the tuning store at {path.parent}: {error.strerror}")
-    else:
-        _prune()
-
-
-def _folder() -> Path | None:
-    cache = cache_folder()
-    return cache / _FORMAT if cache else None
-
-
-def _path(identity: str) -> Path | None:
-    folder = _folder()
-    return folder / f"{identity}.json" if folder else None
+        _warn(f"cannot write to the tuning store at {RESULTS.folder}: {error.strerror}")
 
 
 def _files() -> list[Path]:
-    folder = _folder()
     try:
-        return [path for path in folder.iterdir() if path.suffix in (".json", ".partial")] if folder else []
-    except (FileNotFoundError, NotADirectoryError):
-        return []
+        return RESULTS.files()
     except OSError as error:
-        _warn(f"cannot read the tuning store at {folder}: {error.strerror}")
+        _warn(f"cannot read the tuning store at {RESULTS.folder}: {error.strerror}")
         return []
 
 
-def _read(path: Path, names: Collection[str] | None = None) -> Result | None:
+def _read(key: str, names: Collection[str] | None = None) -> Result | None:
     try:
-        return _parse(path.read_bytes(), names)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+        data = RESULTS.read(key)
+        return None if data is None else _parse(data, names)
     except OSError as error:
-        _warn(f"cannot read the tuning store at {path.parent}: {error.strerror}")
+        _warn(f"cannot read the tuning store at {RESULTS.folder}: {error.strerror}")
     except (ValueError, TypeError, KeyError, RecursionError):
-        _warn(f"dropped a damaged entry from the tuning store: {path}")
-        with contextlib.suppress(OSError):
-            path.unlink()
+        _warn(f"dropped a damaged entry from the tuning store: {RESULTS.path(key)}")
+        RESULTS.remove(key)
     return None
 
 
@@ -111,19 +83,6 @@ def _parse(data: bytes, names: Collection[str] | None) -> Result:
     ):
         raise ValueError("not a result")
     return result
-
-
-def _prune() -> None:
-    """Remove what has long been unused, such as the results of older code and drivers."""
-    last_used = {}
-    for path in _files():
-        with contextlib.suppress(OSError):  # another process may be pruning too
-            last_used[path] = path.stat().st_mtime
-    oldest_kept = time.time() - KEPT_DAYS * _DAY
-    for rank, path in enumerate(sorted(last_used, key=last_used.__getitem__, reverse=True)):
-        if rank >= MAX_ENTRIES or last_used[path] < oldest_kept:
-            with contextlib.suppress(OSError):
-                path.unlink()
 
 
 def _warn(message: str) -> None:

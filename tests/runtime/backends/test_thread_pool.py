@@ -20,7 +20,7 @@ def crowded():
     return CpuBackend(threads=6)
 
 
-def test_every_unit_runs_once_whether_helpers_are_awake_or_asleep(crowded, monkeypatch):
+def test_every_unit_runs_once_whether_workers_are_awake_or_asleep(crowded, monkeypatch):
     monkeypatch.setattr("ungrain.runtime._backends.cpu._WORTH_SHARING", 0)
     program = crowded.compile(count)
 
@@ -35,12 +35,12 @@ def test_every_unit_runs_once_whether_helpers_are_awake_or_asleep(crowded, monke
         list(callers.map(caller, range(3)))
 
 
-def test_idle_helpers_go_to_sleep(crowded):
+def test_idle_workers_go_to_sleep(crowded):
     crowded.to_device(np.zeros(8 * COPY_CHUNK, np.uint8))
     deadline = time.monotonic() + 30
-    while crowded._team._awake and time.monotonic() < deadline:
+    while crowded._pool._awake and time.monotonic() < deadline:
         time.sleep(0.01)
-    assert crowded._team._awake == 0
+    assert crowded._pool._awake == 0
 
 
 @pytest.mark.parametrize("nbytes", [4 * COPY_CHUNK, 5 * COPY_CHUNK + 1, 7 * COPY_CHUNK - 3])

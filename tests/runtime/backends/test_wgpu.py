@@ -65,9 +65,9 @@ def test_waiting_for_a_download_starts_the_work_queued_after_it(gpu):
     buffer = gpu.buffer(32)
     event = gpu.download(buffer, np.zeros(8, np.int32))
     gpu.compile(kernels.increment)(1, buffer, 0, 1)
-    before = gpu._batches._submissions[-1]
+    before = gpu._queue._submissions[-1]
     event.wait()
-    assert gpu._batches._submissions[-1] == before + 1
+    assert gpu._queue._submissions[-1] == before + 1
 
 
 def test_a_buffer_beyond_the_devices_limit_is_refused_with_both_sizes(info):
@@ -116,10 +116,10 @@ def test_a_steady_stream_of_frames_makes_no_new_objects_and_few_submissions(gpu,
         assert frame[95] == frames
 
     stream(3)
-    before, first = alive(), gpu._batches._submissions[-1]
+    before, first = alive(), gpu._queue._submissions[-1]
     stream(40)
     assert alive() == before
-    assert gpu._batches._submissions[-1] - first == 40
+    assert gpu._queue._submissions[-1] - first == 40
 
 
 def test_a_process_opens_in_silence_and_ends_cleanly_with_work_still_queued(info):

@@ -10,8 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tests.runtime import kernels, stand_in
-from ungrain.runtime import Device, DeviceMemoryError, list_devices, open_backend
-from ungrain.runtime._backends import cuda as _cuda
+from ungrain.runtime import Device, DeviceMemoryError, _interop, list_devices, open_backend
 
 NUMBERS = np.arange(16, dtype=np.int32)
 
@@ -125,9 +124,9 @@ def test_arrays_that_cannot_be_wrapped_are_refused(cuda):
 
 def test_an_array_leads_to_the_backend_of_its_own_device(monkeypatch):
     third = stand_in.cuda(2)
-    monkeypatch.setattr(_cuda, "load_driver", lambda: third._driver)
-    monkeypatch.setattr(_cuda, "open_backend", lambda accelerator, device: {Device("discrete", 1): third}[device])
-    assert _cuda.cuda_backend_of(third.buffer(8)) is third
+    monkeypatch.setattr(_interop, "load_driver", lambda: third._driver)
+    monkeypatch.setattr(_interop, "open_backend", lambda accelerator, device: {Device("discrete", 1): third}[device])
+    assert _interop.cuda_backend_of(third.buffer(8)) is third
 
 
 def test_only_cuda_buffers_look_like_cuda_arrays(cpu):
@@ -149,7 +148,7 @@ def test_pytorch_shares_memory_and_order_with_us(real_cuda, own_stream):
     program, stream = real_cuda.compile(kernels.increment), torch.cuda.Stream() if own_stream else None
     with torch.cuda.stream(stream):
         tensor = torch.zeros(1 << 24, dtype=torch.int32, device="cuda")
-        assert _cuda.cuda_backend_of(tensor) is real_cuda
+        assert _interop.cuda_backend_of(tensor) is real_cuda
         for _ in range(10):
             tensor *= 2
             with real_cuda.ordered_on(torch.cuda.current_stream().cuda_stream):

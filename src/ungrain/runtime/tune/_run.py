@@ -13,14 +13,15 @@ from ungrain.runtime._backend import Backend
 from ungrain.runtime.tune._inputs import TrialInputs
 from ungrain.runtime.tune._results import Trial, failure
 
-MIN_ROUNDS = 3
+# Chosen, not fitted. They bound the time that tuning takes, and cannot change a result.
+MIN_ROUNDS = 3  # the fewest whose median ignores one outlier
 MAX_ROUNDS = 10
 ENOUGH_SECONDS = 0.25  # of samples from each candidate: long runs need fewer rounds
 DROP_RATIO = 1.5  # this far behind the leader after two rounds, a candidate is timed no more
 MARGIN = 0.02  # a smaller gain over the default is as likely to be noise
 
 JOB_SHARE = 0.03
-SMALLEST_BUDGET = 1.0
+MIN_BUDGET = 1.0  # seconds; less would not compile a second candidate
 
 
 class Budget:
@@ -36,7 +37,7 @@ class Budget:
     def for_job(cls, expected_seconds: float | None) -> Budget:
         """3% of a job, which a small gain repays. Nothing if that is under a second, or the length is unknown."""
         seconds = (expected_seconds or 0) * JOB_SHARE
-        return cls(seconds if seconds >= SMALLEST_BUDGET else 0)
+        return cls(seconds if seconds >= MIN_BUDGET else 0)
 
     @property
     def left(self) -> float:
@@ -53,7 +54,7 @@ class TuningRun:
     def __init__(
         self,
         candidates: Mapping[str, Callable[..., object]],
-        stand_ins: TrialInputs,
+        inputs: TrialInputs,
         backend: Backend | None,
         deadline: float,
         setup_seconds: float,
@@ -61,23 +62,23 @@ class TuningRun:
         self.trials: dict[str, Trial] = {}
         self.setup_seconds = setup_seconds
         self._candidates = candidates
-        self._stand_ins = stand_ins
+        self._inputs = inputs
         self._backend = backend
         self._deadline = deadline
         self._expected: tuple[str, dict[str, object]] | None = None
-        self._samples: dict[str, list[float]] = {}  # of those still in the running, in the order of entry
+        self._samples: dict[str, list[float]] = {}  # of those that are still being timed, in the order of checking
 
-    def enter(self, names: Sequence[str]) -> bool:
+    def check(self, names: Sequence[str]) -> bool:
         """Warm and check these candidates, as far as time allows. Return whether any passed."""
         for name in names:
             # Once to warm it, and as long again for its samples.
             if self._expected and perf_counter() + 2 * self.setup_seconds >= self._deadline:
                 self.trials[name] = Trial(name, "untried")
             else:
-                self._check(name)
+                self._check_one(name)
         return any(name in self._samples for name in names)
 
-    def run(self) -> str | None:
+    def measure(self) -> str | None:
         """Time those that passed, and return the winner's name."""
         for finished in range(1, MAX_ROUNDS + 1):
             for name in list(self._samples):
@@ -95,14 +96,14 @@ class TuningRun:
         default = next(iter(self._candidates))
         return min(medians, key=lambda name: medians[name] * (1 - MARGIN * (name == default)), default=None)
 
-    def _check(self, name: str) -> None:
+    def _check_one(self, name: str) -> None:
         started = perf_counter()
         try:
-            self._stand_ins.restore()
-            returned = self._candidates[name](*self._stand_ins.arguments)
+            self._inputs.restore()
+            returned = self._candidates[name](*self._inputs.arguments)
             if self._backend:
                 self._backend.synchronize()
-            output = self._stand_ins.output(returned)
+            output = self._inputs.output(returned)
             reference, expected = self._expected = self._expected or (name, output)
             differing = next((part for part in expected if output[part] != expected[part]), None)
         except Exception as error:
@@ -115,9 +116,9 @@ class TuningRun:
         self.setup_seconds = max(self.setup_seconds, perf_counter() - started)
 
     def _sample(self, name: str) -> None:
-        candidate, arguments = self._candidates[name], self._stand_ins.arguments
+        candidate, arguments = self._candidates[name], self._inputs.arguments
         try:
-            self._stand_ins.restore()
+            self._inputs.restore()
             if self._backend:
                 self._backend.synchronize()  # a device with no clock would be charged for the restoring
                 seconds = self._backend.time(lambda: candidate(*arguments))

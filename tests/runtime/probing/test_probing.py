@@ -175,16 +175,16 @@ def test_a_missing_library_says_what_to_install(monkeypatch):
     for module, cure in (cuda, "install its driver"), (_rocm, "install ROCm"):
         monkeypatch.setattr(module, "load_first", lambda names: None)
         monkeypatch.setattr(module, "load_driver", module.load_driver.__wrapped__)
-        verdict = probe.try_here(Accelerator(module.__name__[-4:]), Device())
-        assert cure in verdict.reason
+        result = probe.try_here(Accelerator(module.__name__[-4:]), Device())
+        assert cure in result.reason
     monkeypatch.setitem(sys.modules, "ungrain.runtime._backends.wgpu", None)
     assert "reinstall ungrain" in probe.try_here(Accelerator.VULKAN, Device()).reason
 
 
 def test_any_exception_from_a_driver_becomes_a_reason(monkeypatch):
     monkeypatch.setattr(probe, "find_devices", lambda accelerator: {}["two\nlines"])
-    verdict = probe.try_here(Accelerator.VULKAN, Device())
-    assert "KeyError" in verdict.reason
+    result = probe.try_here(Accelerator.VULKAN, Device())
+    assert "KeyError" in result.reason
 
 
 @pytest.mark.parametrize(
@@ -200,12 +200,12 @@ def test_an_absence_is_remembered_long_a_fault_briefly_and_a_full_device_not_at_
     monkeypatch.setattr(probe_cache, "_in_memory", {})
     monkeypatch.setattr(probe_cache, "probe", probe.try_here)
     monkeypatch.setattr(probe, "find_devices", mock.Mock(side_effect=error))
-    probe_cache.verdict_on(Accelerator.DX12, Device())
+    probe_cache.cached_probe(Accelerator.DX12, Device())
     (path,) = tmp_path.rglob("*.json")
     for age, expected in zip((10, 3600), kept, strict=True):
         probe_cache._in_memory.clear()
         os.utime(path, (0, path.stat().st_mtime - age))
-        assert probe_cache.verdict_on(Accelerator.DX12, Device()).remembered is expected
+        assert probe_cache.cached_probe(Accelerator.DX12, Device()).cached is expected
 
 
 def test_a_program_that_embeds_python_is_not_mistaken_for_the_interpreter(monkeypatch):

@@ -1,0 +1,20 @@
+"""The IR and its printers, for the runtime's backends. Not a public interface: it may change in any release."""
+
+from ungrain.lanes._cuda import ENTRY_PREFIX, print_cuda
+from ungrain.lanes._ir import Element, Kind, Op, Parameter, Spread
+from ungrain.lanes._llvm import LOCK_BYTES, LOCK_COUNT, print_llvm
+from ungrain.lanes._wgsl import print_wgsl
+
+__all__ = [
+    "ENTRY_PREFIX",
+    "LOCK_BYTES",
+    "LOCK_COUNT",
+    "Element",
+    "Kind",
+    "Op",
+    "Parameter",
+    "Spread",
+    "print_cuda",
+    "print_llvm",
+    "print_wgsl",
+]
