@@ -15,11 +15,11 @@ STUCK = """
 import signal, sys, time
 import ungrain.jobs.file
 from ungrain.cli import main
-from ungrain.jobs.output import Draft
+from ungrain.jobs.output import AtomicOutput
 
 def stuck(job, *_):
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
-    Draft(job.target, overwrite=True).path.write_text("begun")
+    AtomicOutput(job.target, overwrite=True).path.write_text("begun")
     time.sleep(600)
 
 ungrain.jobs.file.run_job = stuck
