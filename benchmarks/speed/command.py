@@ -113,7 +113,8 @@ def pipe_alone(setting: Setting) -> Measure:
 
 def from_h264(setting: Setting, accelerator: str) -> Measure:
     """The command's job, run in this process, since only its progress reports tell the steady state from the start."""
-    from ungrain.jobs.file import Job, Listener, run_job
+    from ungrain.jobs.run import run_job
+    from ungrain.jobs.spec import Job, Listener
     from ungrain.runtime import open_backend
 
     job = Job(clip.h264_file(setting, _H264_PERIODS), Path(os.devnull))

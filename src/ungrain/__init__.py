@@ -10,10 +10,10 @@ __all__ = ["Denoiser", "OptionError", "UngrainError", "UngrainWarning", "denoise
 
 if TYPE_CHECKING:
     from ungrain._library.denoiser import Denoiser, denoise
-    from ungrain.jobs.file import denoise_file
+    from ungrain.jobs.api import denoise_file
 else:
     # Loaded on first use, so that the command starts without NumPy.
-    _HOMES = {"Denoiser": "._library.denoiser", "denoise": "._library.denoiser", "denoise_file": ".jobs.file"}
+    _HOMES = {"Denoiser": "._library.denoiser", "denoise": "._library.denoiser", "denoise_file": ".jobs.api"}
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
@@ -74,3 +74,14 @@ class Layout:
         samples = packed.view(self.dtype)
         spans = zip(self.starts, self.starts[1:], self.shapes, strict=False)
         return tuple(samples[start:end].reshape(shape) for start, end, shape in spans)
+
+
+def output_layout(layout: Layout, depth: int | None) -> Layout:
+    """The depth and range of the frames that the filter makes of these. Float's 0 to 1 spreads over all the codes."""
+    if depth is None:
+        return layout
+    if layout.bits == FLOAT_BITS:
+        return replace(layout, bits=depth, full_range=True)
+    if depth < layout.bits:
+        raise OptionError(f"a depth of {depth} would lose some of the input's {layout.bits} bits")
+    return replace(layout, bits=depth)

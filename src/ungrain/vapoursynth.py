@@ -11,10 +11,10 @@ except ModuleNotFoundError as error:
     raise
 
 from ungrain._errors import OptionError
-from ungrain._library.keywords import Keywords, options_from
-from ungrain._library.vs_node import Filter, layout_of
+from ungrain._library.keywords import Keywords, backend_from, device_from, options_from
+from ungrain._library.vs_node import NodeBuilder, layout_of
 from ungrain.filters.options import Options
-from ungrain.runtime import Accelerator, Backend, open_backend
+from ungrain.runtime import Backend
 from ungrain.video.options import InputOptions
 
 __all__ = ["denoise"]
@@ -51,12 +51,12 @@ def denoise(
             raise OptionError(f"the reference is {found}, but the clip is {wanted}")
     layout = layout_of(clip)
     backend = _open(options)
-    denoised = Filter(clip, reference, layout, backend, filtering, fields).node()
+    denoised = NodeBuilder(clip, reference, layout, backend, filtering, fields).node()
     if mask is None:
         return denoised
     if denoised.format.id != clip.format.id:  # deepen the kept pixels exactly as the filter does the others
         unfiltered = Options(strength=0, depth=filtering.depth, dither=filtering.dither)
-        clip = Filter(clip, None, layout, backend, unfiltered, fields).node()
+        clip = NodeBuilder(clip, None, layout, backend, unfiltered, fields).node()
     return _merged(clip, denoised, mask)
 
 
@@ -70,10 +70,9 @@ def _check_clip(name: str, each: object, clip: vs.VideoNode) -> None:
 
 
 def _open(keywords: Keywords) -> Backend:
-    backend = open_backend(keywords.get("accelerators"), keywords.get("device"))
-    if backend.accelerator is Accelerator.CPU and backend.passed_over and not keywords.get("device"):
-        message = "ungrain: no GPU works, so the CPU runs (`ungrain devices` says why)"
-        vs.core.log_message(vs.MESSAGE_TYPE_INFORMATION, message)
+    backend = backend_from(keywords)
+    if note := device_from(keywords).fallback_note(backend.accelerator):
+        vs.core.log_message(vs.MESSAGE_TYPE_INFORMATION, f"ungrain: {note}")
     return backend
 
 

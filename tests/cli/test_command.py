@@ -105,7 +105,7 @@ def test_every_filter_option_is_a_flag_that_reaches_the_job(monkeypatch):
     }
     assert {*given, "dither"} == {field.name for field in fields(Options)}
     monkeypatch.setattr(Options, "__post_init__", lambda self: None)  # no algorithm takes all at once
-    monkeypatch.setattr("ungrain.jobs.file.run_job", lambda job, *_: sys.exit(job.options))
+    monkeypatch.setattr("ungrain.jobs.api.run_job", lambda job, *_: sys.exit(job.options))
     with pytest.raises(SystemExit) as stopped:
         main(["a", "b", "-A", "cpu", "--dither", *(f"--{name.replace('_', '-')}={v}" for name, v in given.items())])
     assert stopped.value.code == Options(**given, dither=True)

@@ -13,7 +13,7 @@ COPY = ["--strength", "0", "-A", "cpu", "--overwrite", "--quiet"]
 # A job whose thread never comes back to Python, as inside a compiler or a driver.
 STUCK = """
 import signal, sys, time
-import ungrain.jobs.file
+import ungrain.jobs.api
 from ungrain.cli import main
 from ungrain.jobs.output import AtomicOutput
 
@@ -22,7 +22,7 @@ def stuck(job, *_):
     AtomicOutput(job.target, overwrite=True).path.write_text("begun")
     time.sleep(600)
 
-ungrain.jobs.file.run_job = stuck
+ungrain.jobs.api.run_job = stuck
 main(sys.argv[1:])
 """
 

@@ -12,9 +12,10 @@ from tests.video.y4m_files import bodies, y4m
 from ungrain import OptionError, UngrainError, UngrainWarning
 from ungrain.filters.options import Options
 from ungrain.jobs import checks
-from ungrain.jobs.file import Job, Listener, run_job
 from ungrain.jobs.output import AtomicOutput
+from ungrain.jobs.run import run_job
 from ungrain.jobs.span import Span
+from ungrain.jobs.spec import Job, Listener
 from ungrain.runtime.storage import DeviceFile
 from ungrain.video.formats.y4m import Y4mSource
 

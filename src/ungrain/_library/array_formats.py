@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ungrain._errors import OptionError, UngrainWarning
 from ungrain._format import FLOAT_BITS, Color, Layout, Planes
 
-Frame: TypeAlias = NDArray[Any] | Planes
+ArrayFrame: TypeAlias = NDArray[Any] | Planes
 
 AXES = "NTCHW"  # separate clips, time, channels, height, width: the order in which the engine takes them
 
@@ -113,7 +113,7 @@ def _on_host(array: Any) -> NDArray[Any]:
 class ArrayFormat:
     """How the frames of a clip are held, judging by one: converts them to planes, and planes back."""
 
-    def __init__(self, sample: Any, meaning: FormatHints) -> None:
+    def __init__(self, sample: Any, hints: FormatHints) -> None:
         self._is_planes = isinstance(sample, tuple | list)
         self._channel_axis: int | None = None
         arrays = self._arrays(sample)
@@ -125,7 +125,7 @@ class ArrayFormat:
         if len(names) > 1:
             raise OptionError(f"a frame's planes must be of one type, not {self._signature}")
         colors: Color = "yuv" if self._is_planes else "rgb"
-        self.layout = meaning.layout([plane.shape for plane in planes], min(names, default=""), colors)
+        self.layout = hints.layout([plane.shape for plane in planes], min(names, default=""), colors)
         self._dtype = np.dtype(planes[0].dtype.name)
         check_range(planes[0], self.layout)
 
@@ -135,7 +135,7 @@ class ArrayFormat:
             raise OptionError(f"{name} is {found}, but the clip's frames are {self._signature}")
         return tuple(plane.astype(self.layout.dtype, copy=False) for plane in self._split(arrays))
 
-    def frame(self, planes: Planes, *, copy: bool) -> Frame:
+    def frame(self, planes: Planes, *, copy: bool) -> ArrayFrame:
         dtype = self._dtype if planes[0].dtype.kind == "f" else planes[0].dtype
         if self._channel_axis is not None:
             return np.stack(planes, self._channel_axis, dtype=dtype)

@@ -12,12 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ungrain._errors import OptionError
-from ungrain._format import FLOAT_BITS, Layout, Planes
+from ungrain._format import FLOAT_BITS, Layout, Planes, output_layout
 from ungrain._library.array_formats import AXES, FormatHints, axes_of, check_range
-from ungrain._library.keywords import Engines, Keywords
+from ungrain._library.keywords import Keywords, backend_from
 from ungrain.filters.core.planes import planes_of
 from ungrain.filters.engine import Engine, StableFrames
-from ungrain.filters.graph import _is_filtered, _output_layout
+from ungrain.filters.engine_cache import EngineCache
+from ungrain.filters.graph import _is_filtered
 from ungrain.filters.options import Options
 from ungrain.runtime import Accelerator, Backend, Buffer, NoDeviceError, open_backend
 from ungrain.runtime.internal import named_accelerators
@@ -129,10 +130,10 @@ def _from_numpy(result: NDArray[Any], like: Any) -> Any:
     return result
 
 
-class ArrayJob:
+class ArrayCall:
     """One call of `denoise`. Everything that can be checked without a device is checked on creation."""
 
-    def __init__(self, array: Any, reference: Any, axes: str | None, meaning: FormatHints, options: Options) -> None:
+    def __init__(self, array: Any, reference: Any, axes: str | None, hints: FormatHints, options: Options) -> None:
         array = _as_array(array)
         self._inputs = [array] if reference is None else [array, _as_array(reference)]
         self._options = options
@@ -145,11 +146,11 @@ class ArrayJob:
         self._order = [axes.index(letter) for letter in AXES if letter in axes]
         self._shape = tuple(shape[axes.index(letter)] if letter in axes else 1 for letter in AXES)
         self._clips, self._length, channels, height, width = self._shape
-        self._layout = meaning.layout([(height, width)] * channels, dtype, "rgb")
-        self._output = _output_layout(self._layout, options.depth)
+        self._layout = hints.layout([(height, width)] * channels, dtype, "rgb")
+        self._output = output_layout(self._layout, options.depth)
         self._dtype = dtype if self._output.bits == FLOAT_BITS else self._output.dtype.name
 
-    def run(self, engines: Engines, keywords: Keywords) -> Any:
+    def run(self, engines: EngineCache, keywords: Keywords) -> Any:
         array = self._inputs[0]
         if self._dtype == "float64" and not any(_is_filtered(each, self._options) for each in planes_of(self._layout)):
             # A copy, since the engine would round it to float32.
@@ -161,11 +162,11 @@ class ArrayJob:
                 return self._on_cuda(framework, stream, engines, keywords)
         return _from_numpy(self._on_host(engines, keywords), array)
 
-    def _engine(self, engines: Engines, backend: Backend) -> contextlib.AbstractContextManager[Engine]:
+    def _engine(self, engines: EngineCache, backend: Backend) -> contextlib.AbstractContextManager[Engine]:
         frames = self._clips * self._length
-        return engines.lend(backend, self._layout, self._options, frames, len(self._inputs) > 1)
+        return engines.lend(backend, self._layout, self._options, frames, reference=len(self._inputs) > 1)
 
-    def _on_host(self, engines: Engines, keywords: Keywords) -> NDArray[Any]:
+    def _on_host(self, engines: EngineCache, keywords: Keywords) -> NDArray[Any]:
         arrays = [_to_numpy(each) for each in self._inputs]
         result = np.empty(arrays[0].shape, "float32" if self._dtype == "bfloat16" else self._dtype)
         if not result.size:
@@ -173,7 +174,7 @@ class ArrayJob:
         # Only axes of length 1 are added, so these are views.
         target, *sources = (each.transpose(self._order).reshape(self._shape) for each in (result, *arrays))
         check_range(sources[0][0, 0, 0], self._layout)
-        with self._engine(engines, open_backend(keywords.get("accelerators"), keywords.get("device"))) as engine:
+        with self._engine(engines, backend_from(keywords)) as engine:
             for clip in range(self._clips):
                 frames, *references = (_planes(each[clip], self._layout) for each in sources)
                 run = engine.run(StableFrames(frames), references=references[0] if references else None)
@@ -182,7 +183,7 @@ class ArrayJob:
                         target[clip, number, channel] = plane
         return result
 
-    def _on_cuda(self, framework: _OnCuda, stream: int, engines: Engines, keywords: Keywords) -> Any:
+    def _on_cuda(self, framework: _OnCuda, stream: int, engines: EngineCache, keywords: Keywords) -> Any:
         sources = [framework.arranged(each, self._order, self._layout.dtype.name) for each in self._inputs]
         result = framework.empty(sources[0], self._output.dtype.name)
         if self._clips and self._length:
@@ -209,7 +210,7 @@ def _planes(clip: NDArray[Any], layout: Layout) -> Iterator[Planes]:
 
 
 def _backend_holding(array: Any, keywords: Keywords) -> Any:
-    from ungrain.runtime.internal import cuda_backend_of
+    from ungrain.runtime.internal import cuda_backend_of  # CUDA is optional
 
     backend = cuda_backend_of(array)
     accelerators, device = keywords.get("accelerators"), keywords.get("device")

@@ -13,18 +13,20 @@ import numpy as np
 
 from ungrain._errors import OptionError
 from ungrain._format import Layout, Planes
-from ungrain._library.array_formats import ArrayFormat, FormatHints, Frame
-from ungrain._library.arrays import ArrayJob
-from ungrain._library.keywords import Engines, Keywords, options_from
+from ungrain._library.array_formats import ArrayFormat, ArrayFrame, FormatHints
+from ungrain._library.arrays import ArrayCall
+from ungrain._library.keywords import Keywords, backend_from, options_from
 from ungrain._library.random_access import Seeker
 from ungrain.filters.engine import Engine, StableFrames, reach
-from ungrain.runtime import Backend, open_backend
+from ungrain.filters.engine_cache import EngineCache
+from ungrain.runtime import Backend
 
 Array = TypeVar("Array")
-FrameT = TypeVar("FrameT", bound=Frame)
-FrameT_co = TypeVar("FrameT_co", bound=Frame, covariant=True)
+FrameT = TypeVar("FrameT", bound=ArrayFrame)
+FrameT_co = TypeVar("FrameT_co", bound=ArrayFrame, covariant=True)
 
-_shared_engines = Engines()
+_KEPT_ENGINES = 2  # enough to alternate between two kinds of frame, such as a picture's luma and its chroma
+_shared_engines = EngineCache(_KEPT_ENGINES)
 
 
 class Indexable(Protocol[FrameT_co]):
@@ -45,7 +47,7 @@ class Denoiser:
 
     The three methods give the same pixels, and share these keywords:
         bits: How many bits uint16 samples use, from 9 to 16 (the default).
-        interlaced: Filter each field on its own.
+        interlaced: NodeBuilder each field on its own.
         full_range: Have `depth` scale gray and YUV to the new peak, as it does RGB, and not shift them.
         reference: For NL-means, a clip of the same form and length to compare patches on.
     """
@@ -53,14 +55,14 @@ class Denoiser:
     def __init__(self, **options: Unpack[Keywords]) -> None:
         self._keywords = options
         self._options = options_from(options)
-        self._engines = Engines()
+        self._engines = EngineCache(_KEPT_ENGINES)
 
     def __repr__(self) -> str:
         return f"Denoiser({', '.join(f'{name}={value!r}' for name, value in self._keywords.items())})"
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process gets the options, and opens a device of its own."""
-        return {**self.__dict__, "_engines": Engines()}
+        return {**self.__dict__, "_engines": EngineCache(_KEPT_ENGINES)}
 
     @property
     def reach(self) -> int:
@@ -86,20 +88,21 @@ class Denoiser:
         return self._stream(frames, reference, FormatHints(bits, interlaced, full_range))
 
     def _stream(
-        self, frames: Iterable[FrameT], reference: Iterable[FrameT] | None, meaning: FormatHints
+        self, frames: Iterable[FrameT], reference: Iterable[FrameT] | None, hints: FormatHints
     ) -> Generator[FrameT, None, None]:
         remaining = iter(frames)
         try:
             first = next(remaining)
         except StopIteration:
             return
-        form = ArrayFormat(first, meaning)
+        form = ArrayFormat(first, hints)
         planes_in = (form.planes(each, f"frame {n}") for n, each in enumerate(itertools.chain([first], remaining)))
         inputs = StableFrames(planes_in) if isinstance(frames, list | tuple | np.ndarray) else planes_in
         references = None if reference is None else _references(reference, form)
         length = len(frames) if isinstance(frames, Sized) else None
+        guided = reference is not None
         with (
-            self._engines.lend(self._backend(), form.layout, self._options, length, reference is not None) as engine,
+            self._engines.lend(self._backend(), form.layout, self._options, length, reference=guided) as engine,
             contextlib.closing(engine.run(inputs, references=references)) as run,
         ):
             for planes in run:
@@ -139,11 +142,11 @@ class Denoiser:
         reference: Array | None = None,
     ) -> Array:
         """Like `ungrain.denoise`, but the device memory is this denoiser's, and goes when it does."""
-        job = ArrayJob(array, reference, axes, FormatHints(bits, interlaced, full_range), self._options)
-        return cast(Array, job.run(self._engines, self._keywords))
+        call = ArrayCall(array, reference, axes, FormatHints(bits, interlaced, full_range), self._options)
+        return cast(Array, call.run(self._engines, self._keywords))
 
     def _backend(self) -> Backend:
-        return open_backend(self._keywords.get("accelerators"), self._keywords.get("device"))
+        return backend_from(self._keywords)
 
     def _engine(self, layout: Layout, length: int, reference: bool) -> Engine:
         return Engine(self._backend(), layout, self._options, length, reference=reference)
@@ -154,7 +157,7 @@ def _references(frames: Iterable[Any], form: ArrayFormat) -> Iterator[Planes]:
         yield form.planes(frame, f"frame {number} of the reference")
 
 
-class _Source:
+class _ArraySupplier:
     def __init__(self, frames: Indexable[Any], reference: Indexable[Any] | None, form: ArrayFormat) -> None:
         self._frames, self._reference, self.form = frames, reference, form
 
@@ -171,12 +174,12 @@ class _Source:
 
 class _Clip(Sequence[FrameT]):
     def __init__(
-        self, denoiser: Denoiser, frames: Indexable[FrameT], reference: Indexable[FrameT] | None, meaning: FormatHints
+        self, denoiser: Denoiser, frames: Indexable[FrameT], reference: Indexable[FrameT] | None, hints: FormatHints
     ) -> None:
-        self._denoiser, self._frames, self._reference, self._meaning = denoiser, frames, reference, meaning
+        self._denoiser, self._frames, self._reference, self._hints = denoiser, frames, reference, hints
         self._numbers = range(len(frames))
         self._lock = threading.Lock()
-        self._started: tuple[Seeker, _Source] | None = None
+        self._started: tuple[Seeker, _ArraySupplier] | None = None
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -204,12 +207,12 @@ class _Clip(Sequence[FrameT]):
             planes = seeker.get(number, source)
         return cast(FrameT, source.form.frame(planes, copy=True))
 
-    def _start(self, number: int) -> tuple[Seeker, _Source]:
+    def _start(self, number: int) -> tuple[Seeker, _ArraySupplier]:
         # Judged by the frame that will be read first, which spares a decoder a seek.
-        form = ArrayFormat(self._frames[max(number - self._denoiser.reach, 0)], self._meaning)
+        form = ArrayFormat(self._frames[max(number - self._denoiser.reach, 0)], self._hints)
         reference = self._reference is not None
         engine = self._denoiser._engine(form.layout, len(self), reference)
-        return Seeker(engine, len(self), reference=reference), _Source(self._frames, self._reference, form)
+        return Seeker(engine, len(self), reference=reference), _ArraySupplier(self._frames, self._reference, form)
 
 
 def denoise(
@@ -234,5 +237,5 @@ def denoise(
 
     The device memory of the last two kinds of call is kept for the next. `Denoiser.denoise` lets you free it.
     """
-    job = ArrayJob(array, reference, axes, FormatHints(bits, interlaced, full_range), options_from(options))
-    return cast(Array, job.run(_shared_engines, options))
+    call = ArrayCall(array, reference, axes, FormatHints(bits, interlaced, full_range), options_from(options))
+    return cast(Array, call.run(_shared_engines, options))

@@ -1,18 +1,13 @@
-"""The keywords that the library's entry points share, and the engines that they keep between calls."""
+"""The keywords that the library's entry points share."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
-from ungrain._errors import OptionError
-from ungrain._format import Layout
-from ungrain.filters.engine import Engine
+from ungrain._device_spec import DeviceSpec
 from ungrain.filters.options import Options
-from ungrain.runtime import Backend, Device
-
-_MAX_IDLE = 2  # enough to alternate between two kinds of frame, such as a picture's luma and its chroma
+from ungrain.runtime import Backend, Device, open_backend
 
 
 class Keywords(TypedDict, total=False):
@@ -36,32 +31,13 @@ class Keywords(TypedDict, total=False):
 
 
 def options_from(keywords: Mapping[str, Any]) -> Options:
-    filtering = {name: value for name, value in keywords.items() if name not in ("accelerators", "device")}
-    if unknown := filtering.keys() - Options.__dataclass_fields__.keys():
-        raise OptionError(f"there is no option named {min(unknown)!r}")
-    return Options(**filtering)
+    return Options.from_keywords({name: keywords[name] for name in keywords.keys() - {"accelerators", "device"}})
 
 
-class Engines:
-    """Lends engines, and keeps the last ones that came back, since each allocates and loads a lot. Thread-safe."""
+def device_from(keywords: Keywords) -> DeviceSpec:
+    return DeviceSpec.of(keywords.get("accelerators"), keywords.get("device"))
 
-    def __init__(self) -> None:
-        self._idle: dict[tuple[Backend, Layout, Options, bool], Engine] = {}
 
-    @contextlib.contextmanager
-    def lend(
-        self, backend: Backend, layout: Layout, options: Options, frames: int | None, reference: bool
-    ) -> Iterator[Engine]:
-        """An engine that failed is not kept."""
-        key = backend, layout, options, reference
-        engine = self._idle.pop(key, None)
-        if engine is None:
-            self._keep(_MAX_IDLE - 1)
-            engine = Engine(backend, layout, options, frames, reference=reference)
-        yield engine
-        self._idle[key] = engine
-        self._keep(_MAX_IDLE)
-
-    def _keep(self, count: int) -> None:
-        for key in list(self._idle)[:-count]:
-            self._idle.pop(key, None)
+def backend_from(keywords: Keywords) -> Backend:
+    spec = device_from(keywords)
+    return open_backend(spec.accelerators, spec.device)

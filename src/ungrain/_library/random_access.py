@@ -13,7 +13,7 @@ _CACHE_BYTES = 256 << 20
 _MIN_CACHED, _MAX_CACHED = 24, 96
 
 
-class Source(Protocol):
+class FrameSupplier(Protocol):
     def frame(self, number: int) -> Planes: ...
 
     def reference(self, number: int) -> Planes: ...
@@ -25,7 +25,7 @@ class Source(Protocol):
 class _Feed:
     """One run's input. It holds a source only during a request, so each request may bring its own."""
 
-    source: Source
+    source: FrameSupplier
 
     def __init__(self, numbers: range) -> None:
         self.numbers = numbers
@@ -77,7 +77,7 @@ class Seeker:
         first = self._first_for(made.start) if restart else self._feed.taken
         return range(first, min(made.stop + lookahead, self._length))
 
-    def get(self, number: int, source: Source) -> Planes:
+    def get(self, number: int, source: FrameSupplier) -> Planes:
         """The planes stay in the cache: do not write to them."""
         if number in self._cache:
             self._cache.move_to_end(number)

@@ -21,10 +21,9 @@ import numpy as np
 import vapoursynth as vs
 
 from ungrain._errors import OptionError
-from ungrain._format import FLOAT_BITS, Color, Layout, Planes
+from ungrain._format import FLOAT_BITS, Color, Layout, Planes, output_layout
 from ungrain._library.random_access import Seeker
 from ungrain.filters.engine import Engine, batch_size, reach
-from ungrain.filters.graph import _output_layout
 from ungrain.filters.options import Options
 from ungrain.runtime import Accelerator, Backend
 
@@ -49,7 +48,7 @@ def _as_list(frames: vs.VideoFrame | list[vs.VideoFrame]) -> list[vs.VideoFrame]
     return frames if isinstance(frames, list) else [frames]
 
 
-class _Input(NamedTuple):
+class _FetchedFrame(NamedTuple):
     planes: Planes
     reference: Planes
     properties: Properties
@@ -59,13 +58,13 @@ class _Starved(Exception):
     """The engine read further ahead than expected."""
 
 
-class _Inputs(dict[int, _Input]):
+class _GatheredFrames(dict[int, _FetchedFrame]):
     """What one request has gathered. Other requests cannot take it away, so each request finishes."""
 
-    def __init__(self, marks: set[int]) -> None:
-        self._marks = marks
+    def __init__(self, cuts: set[int]) -> None:
+        self._cuts = cuts
 
-    def __missing__(self, number: int) -> _Input:
+    def __missing__(self, number: int) -> _FetchedFrame:
         raise _Starved
 
     def frame(self, number: int) -> Planes:
@@ -75,10 +74,10 @@ class _Inputs(dict[int, _Input]):
         return self[number].reference
 
     def is_cut(self, number: int) -> bool:
-        return number in self._marks
+        return number in self._cuts
 
 
-class Filter:
+class NodeBuilder:
     """It refers only to the clips upstream, so it and its device memory go when its node does."""
 
     def __init__(
@@ -93,7 +92,8 @@ class Filter:
         self._clips = [clip] if reference is None else [clip, reference]
         self._layout, self._backend, self._options, self._fields = layout, backend, options, fields
         form = clip.format
-        if _output_layout(layout, options.depth) != layout:
+        self._output = output_layout(layout, options.depth)
+        if self._output != layout:
             form = form.replace(sample_type=vs.INTEGER, bits_per_sample=options.depth)
         self._template = clip.std.BlankClip(format=form.id, keep=True)
         self._threads: int = vs.core.num_threads
@@ -105,9 +105,9 @@ class Filter:
         self._seekers: dict[Layout, Seeker] = {}  # more than one only if the frames' flags differ
         self._last_seeker: Seeker | None = None
         self._store_lock = threading.Lock()
-        self._waiting: OrderedDict[int, _Input] = OrderedDict()  # fetched, and not yet given to an engine
+        self._waiting: OrderedDict[int, _FetchedFrame] = OrderedDict()  # fetched, and not yet given to an engine
         self._properties: OrderedDict[int, Properties] = OrderedDict()
-        self._marks: set[int] = set()  # frames that their properties, or the previous frame's, say start a scene
+        self._cuts: set[int] = set()  # frames that their properties, or the previous frame's, say start a scene
 
     def node(self) -> vs.VideoNode:
         prefetched = self._template
@@ -117,7 +117,7 @@ class Filter:
             prefetched += prefetched.std.BlankClip(length=self._distance, keep=True)
             prefetched.std.SetVideoCache(mode=0)
         node = self._template.std.FrameEval(self._begin, prop_src=prefetched)
-        if self._layout.bits == FLOAT_BITS and self._options.depth:  # 0 to 1 becomes 0 to the peak
+        if self._output.full_range != self._layout.full_range:
             node = node.std.SetFrameProps(_Range=1)
         return node
 
@@ -127,15 +127,15 @@ class Filter:
         return frames[0]
 
     def _begin(self, n: int, f: Any) -> vs.VideoNode:
-        return self._attempt(n, _Inputs(self._marks))
+        return self._attempt(n, _GatheredFrames(self._cuts))
 
-    def _resume(self, inputs: _Inputs, numbers: list[int], n: int, f: Any) -> vs.VideoNode:
+    def _resume(self, inputs: _GatheredFrames, numbers: list[int], n: int, f: Any) -> vs.VideoNode:
         frames, count = _as_list(f), len(self._clips)
         for place, number in enumerate(numbers):
             inputs[number] = self._store(number, frames[place * count : (place + 1) * count])
         return self._attempt(n, inputs)
 
-    def _attempt(self, number: int, inputs: _Inputs) -> vs.VideoNode:
+    def _attempt(self, number: int, inputs: _GatheredFrames) -> vs.VideoNode:
         """A clip whose frame of this number is the output."""
         with self._engine_lock:
             properties = inputs[number].properties if number in inputs else self._properties.get(number)
@@ -155,7 +155,7 @@ class Filter:
                 return self._template.std.ModifyFrame(self._template, partial(_deliver, planes, properties))
         return self._request(inputs, missing)
 
-    def _request(self, inputs: _Inputs, numbers: list[int]) -> vs.VideoNode:
+    def _request(self, inputs: _GatheredFrames, numbers: list[int]) -> vs.VideoNode:
         singles = [clip[number] for number in numbers for clip in self._clips]
         return self._template.std.FrameEval(partial(self._resume, inputs, numbers), prop_src=singles)
 
@@ -173,7 +173,7 @@ class Filter:
         self._last_seeker = self._seekers[layout]
         return self._last_seeker
 
-    def _gather(self, inputs: _Inputs, numbers: range) -> list[int]:
+    def _gather(self, inputs: _GatheredFrames, numbers: range) -> list[int]:
         """Add those that are at hand, and return the rest."""
         with self._store_lock:
             inputs.update({each: self._waiting[each] for each in numbers if each in self._waiting})
@@ -184,18 +184,18 @@ class Filter:
             for number in numbers:
                 self._waiting.pop(number, None)
 
-    def _store(self, number: int, frames: list[vs.VideoFrame]) -> _Input:
+    def _store(self, number: int, frames: list[vs.VideoFrame]) -> _FetchedFrame:
         seeker = self._last_seeker
         found = self._waiting.get(number)
         if found is None:
             # A frame that the engine has passed is unlikely to be read again, so it is not worth a copy.
             wanted_by = seeker if seeker and number not in seeker.taken else None
             planes, *reference = (self._planes(frame, wanted_by) for frame in frames)
-            found = _Input(planes, reference[0] if reference else (), dict(frames[0].props))
+            found = _FetchedFrame(planes, reference[0] if reference else (), dict(frames[0].props))
         if found.properties.get("_SceneChangePrev"):
-            self._marks.add(number)
+            self._cuts.add(number)
         if found.properties.get("_SceneChangeNext"):
-            self._marks.add(number + 1)
+            self._cuts.add(number + 1)
         window = 2 * (self._lookahead + self._threads)
         with self._store_lock:
             _remember(self._waiting, number, found, window)

@@ -65,7 +65,7 @@ def _reserve_closed_streams() -> None:
 
 
 def _dispatch(words: list[str]) -> int:
-    from ungrain.cli.parser import build
+    from ungrain.cli.parser import build  # for start-up time
 
     first = next(iter(_words_being_completed() or words), "")
     name = first if first in COMMANDS else None

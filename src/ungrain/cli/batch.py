@@ -2,14 +2,18 @@
 
 import contextlib
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from ungrain._device_spec import DeviceSpec
 from ungrain.cli import FAILURE
-from ungrain.cli.flags import COMMON, Cluster, DeviceChoice, Frames, Quiet, Report, Resume, flag
+from ungrain.cli.flags import COMMON, Cluster, Frames, Quiet, Report, Resume, flag
 from ungrain.filters.options import Options
+from ungrain.jobs.spec import Job
+from ungrain.jobs.workers.select import open_pool
 from ungrain.video.options import OUTPUT_SUFFIXES, EncoderOptions, InputOptions, path_of
 
 _FORMATS = tuple(suffix.removeprefix(".") for suffix in OUTPUT_SUFFIXES)
@@ -28,7 +32,7 @@ def command(
     frames: Frames = None,
     encoding: EncoderOptions,
     reading: InputOptions,
-    choice: DeviceChoice,
+    choice: DeviceSpec,
     resume: Resume = False,
     cluster: Cluster = None,
     report: Report = None,
@@ -41,21 +45,19 @@ def command(
       ungrain batch tapes/ --to clean/
       ungrain batch *.mov --to clean/ --format mkv -d all --report batch.json
     """
-    from ungrain.jobs.span import Span
-    from ungrain.jobs.workers.select import open_pool
-
-    span, folder = None if frames is None else Span.parse(frames), path_of("the folder", to)
+    folder = path_of("the folder", to)
+    template = Job.from_keywords(Path(), Path(), frames=frames, overwrite=overwrite)
+    template = replace(template, options=options, reading=reading, encoding=encoding)
     with contextlib.ExitStack() as stack:
-        crew = stack.enter_context(open_pool(choice.accelerators, choice.devices, cluster))
+        pool = stack.enter_context(open_pool(choice, cluster))
 
+        # For start-up time: the device opens while these load.
         from ungrain.cli.batch_progress import BatchDisplay
         from ungrain.jobs.batch import Batch, jobs_for
-        from ungrain.jobs.file import Job
         from ungrain.jobs.report import ReportFile, describe_batch
         from ungrain.video.handles import wrap_os_errors
 
         sys.setswitchinterval(0.0005)  # as for one file
-        template = Job(Path(), Path(), options, reading, encoding, span, overwrite)
         jobs = jobs_for([path_of("an input", name) for name in inputs], folder, extension, template)
         with wrap_os_errors("write", to):
             folder.mkdir(parents=True, exist_ok=True)
@@ -63,7 +65,7 @@ def command(
         display = BatchDisplay(len(jobs), quiet=quiet, for_report=file is not None)
         try:
             with display:
-                Batch(jobs, folder, crew, display, resume=resume).run()
+                Batch(jobs, folder, pool, display, resume=resume).run()
         finally:
             if file:
                 file.commit(describe_batch(jobs, display.described))

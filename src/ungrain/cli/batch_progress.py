@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, Self
 from ungrain._errors import UngrainError
 from ungrain.cli.messages import say
 from ungrain.cli.progress import closing_line
-from ungrain.jobs.batch import BatchListener, Outcome
-from ungrain.jobs.file import Job
+from ungrain.jobs.batch import BatchListener, FileOutcome
 from ungrain.jobs.report import describe
+from ungrain.jobs.spec import Job
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -31,7 +31,7 @@ class BatchDisplay(BatchListener):
 
     def __enter__(self) -> Self:
         if not self._quiet and sys.stderr.isatty():
-            from rich.console import Console
+            from rich.console import Console  # for start-up time
             from rich.progress import BarColumn, Progress, TimeElapsedColumn
 
             columns = (BarColumn(), "{task.completed:.1f}/{task.total} files", TimeElapsedColumn())
@@ -56,7 +56,7 @@ class BatchDisplay(BatchListener):
             self._shares[job.target] = share
             self._show()
 
-    def finished(self, job: Job, outcome: Outcome) -> None:
+    def finished(self, job: Job, outcome: FileOutcome) -> None:
         with self._lock:
             self._shares.pop(job.target, None)
             self._finished += 1

@@ -1,10 +1,16 @@
 """`ungrain demo`."""
 
 import contextlib
+from dataclasses import replace
 from pathlib import Path
 
-from ungrain.cli.flags import DeviceChoice, Overwrite, Quiet
+from ungrain._device_spec import DeviceSpec
+from ungrain.cli.flags import Overwrite, Quiet
+from ungrain.cli.progress import Display
 from ungrain.filters.options import Options
+from ungrain.jobs.positions import Position
+from ungrain.jobs.spec import Job, Listener
+from ungrain.jobs.workers.startup import start_backend
 
 NOISY, DENOISED, COMPARISON = Path("demo-noisy.y4m"), Path("demo-denoised.y4m"), Path("demo-compare.mp4")
 PAGE = Path("demo-preview.html")
@@ -20,24 +26,20 @@ def _is_earlier_demo() -> bool:
         return False
 
 
-def command(*, choice: DeviceChoice, overwrite: Overwrite = False, quiet: Quiet = False) -> None:
+def command(*, choice: DeviceSpec, overwrite: Overwrite = False, quiet: Quiet = False) -> None:
     """Make a short moving scene with grain, denoise it, and print the PSNR before and after.
 
     The clip, the result, a video of both side by side and a preview page are left in the current folder.
     """
-    from ungrain.jobs.workers.startup import start_backend
 
-    backend = start_backend(choice.accelerators, choice.device)
+    backend = start_backend(choice)
 
-    from dataclasses import replace
-
+    # For start-up time: the device opens while these load.
     import numpy as np
 
-    from ungrain.cli.progress import Display
-    from ungrain.jobs.file import Job, Listener, run_job
     from ungrain.jobs.output import AtomicOutput, check_targets
+    from ungrain.jobs.run import run_job
     from ungrain.jobs.tools import demo
-    from ungrain.jobs.tools.positions import Position
     from ungrain.jobs.tools.preview.making import Preview, write_preview
     from ungrain.video.containers.muxer import ContainerSink
     from ungrain.video.formats.y4m import Y4mSink
@@ -48,26 +50,26 @@ def command(*, choice: DeviceChoice, overwrite: Overwrite = False, quiet: Quiet 
     check_targets([NOISY, DENOISED, COMPARISON, PAGE], [], overwrite=overwrite)
     clean = list(demo.clean_frames())
     noisy = list(demo.add_grain(clean))
-    with AtomicOutput(NOISY, overwrite=overwrite) as draft, Display(choice, quiet=quiet) as display:
+    with AtomicOutput(NOISY, overwrite=overwrite) as output, Display(choice, quiet=quiet) as display:
         info = replace(demo.INFO, y4m_tags=(_OWN_TAG,))
-        with contextlib.closing(Y4mSink(draft.path, str(NOISY), info, display.warn)) as sink:
+        with contextlib.closing(Y4mSink(output.path, str(NOISY), info, display.warn)) as sink:
             for frame in noisy:
                 sink.write(frame)
             sink.finish()
-        result = run_job(Job(draft.path, DENOISED, Options(), overwrite=overwrite), backend.result, display)
-        draft.commit()
+        result = run_job(Job(output.path, DENOISED, Options(), overwrite=overwrite), backend.result, display)
+        output.commit()
     display.close_with(result)
 
     with open_source(DENOISED) as source:
         denoised = list(source.frames())
     wide = replace(info, layout=replace(info.layout, width=2 * info.layout.width))
-    with AtomicOutput(COMPARISON, overwrite=overwrite) as draft:
-        pair = ContainerSink(draft.path, str(COMPARISON), "mp4", None, wide, EncoderOptions(), display.warn)
+    with AtomicOutput(COMPARISON, overwrite=overwrite) as output:
+        pair = ContainerSink(output.path, str(COMPARISON), "mp4", None, wide, EncoderOptions(), display.warn)
         with contextlib.closing(pair):
             for left, right in zip(noisy, denoised, strict=True):
                 pair.write(left._replace(planes=tuple(map(np.hstack, zip(left.planes, right.planes, strict=True)))))
             pair.finish()
-        draft.commit()
+        output.commit()
 
     middle = Position.parse(str(len(noisy) // 2))
     write_preview(Preview(NOISY, PAGE, at=[middle], overwrite=overwrite), backend.result, Listener())

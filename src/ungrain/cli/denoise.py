@@ -1,17 +1,18 @@
 """`ungrain IN OUT`."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ungrain import __version__
+from ungrain._device_spec import DeviceSpec
 from ungrain.cli import COMMANDS
 from ungrain.cli.flags import (
     OTHER,
     Cluster,
-    DeviceChoice,
     Frames,
     GrainTable,
     GrainTableSingle,
@@ -21,8 +22,11 @@ from ungrain.cli.flags import (
     Resume,
     Storage,
 )
+from ungrain.cli.progress import Display
 from ungrain.filters.options import Options
-from ungrain.video.options import EncoderOptions, InputOptions, path_of
+from ungrain.jobs.spec import Job
+from ungrain.jobs.workers.select import open_pool
+from ungrain.video.options import EncoderOptions, InputOptions
 
 
 def _show_version(wanted: bool) -> None:
@@ -61,7 +65,7 @@ def command(
     grain_table_single: GrainTableSingle = False,
     overwrite: Overwrite = False,
     reading: InputOptions,
-    choice: DeviceChoice,
+    choice: DeviceSpec,
     storage: Storage = "auto",
     resume: Resume = False,
     cluster: Cluster = None,
@@ -83,29 +87,23 @@ def command(
       ungrain scan/%04d.tif clean/%04d.tif --preset slow
       ungrain noisy.mkv - | x265 --y4m - -o clean.hevc
     """
-    from ungrain.jobs.span import Span
-    from ungrain.jobs.workers.select import dispatch_job, open_pool
+    job = Job.from_keywords(
+        source,
+        target,
+        frames=frames,
+        overwrite=overwrite,
+        storage=storage,
+        grain_table=grain_table,
+        grain_table_single=grain_table_single,
+    )
+    job = replace(job, options=options, reading=reading, encoding=encoding)
+    pool = open_pool(choice, cluster)
 
-    span = None if frames is None else Span.parse(frames)
-    crew = open_pool(choice.accelerators, choice.devices, cluster)
-
-    from ungrain.cli.progress import Display
-    from ungrain.jobs.file import Job
+    # For start-up time: the device opens while these load.
+    from ungrain.jobs.api import dispatch_job
     from ungrain.jobs.report import reported
 
     sys.setswitchinterval(0.0005)  # by default a thread may wait 5 ms for its turn, which is five frames on a GPU
-    job = Job(
-        path_of("the input", source),
-        path_of("the output", target),
-        options,
-        reading,
-        encoding,
-        span,
-        overwrite,
-        storage=storage,
-        grain_table=None if grain_table is None else path_of("the grain table", grain_table),
-        grain_table_single=grain_table_single,
-    )
-    with crew, Display(choice, quiet=quiet) as display:
-        result = reported(report, job, lambda: dispatch_job(job, crew, display, resume=resume))
+    with pool, Display(choice, quiet=quiet) as display:
+        result = reported(report, job, lambda: dispatch_job(job, pool, display, resume=resume))
     display.close_with(result)

@@ -15,7 +15,7 @@ def command(
     as_json: Annotated[bool, flag(OTHER, None, "Print JSON, with capabilities and hints.", "--json")] = False,
 ) -> None:
     """Test every device, and list those that work with the names that -A and -d take."""
-    from ungrain.runtime import list_devices
+    from ungrain.runtime import list_devices  # for start-up time
     from ungrain.runtime.storage import why_unavailable
 
     survey, reason = list_devices(refresh=True), why_unavailable()
@@ -46,7 +46,7 @@ def _as_data(survey: "Survey") -> dict[str, object]:
 
 
 def _as_lines(survey: "Survey") -> list[str]:
-    from ungrain.runtime.internal import describe_bytes
+    from ungrain.runtime.internal import describe_bytes  # for start-up time
 
     rows = [("DEVICE", "ACCELERATOR", "NAME", "MEMORY")]
     for info in survey.devices:

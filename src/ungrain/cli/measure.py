@@ -5,7 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ungrain.cli.flags import COMMON, DeviceChoice, Frames, Overwrite, Quiet, flag
+from ungrain._device_spec import DeviceSpec
+from ungrain.cli.flags import COMMON, Frames, Overwrite, Quiet, flag
+from ungrain.cli.progress import Display
+from ungrain.jobs.positions import clock_time
+from ungrain.jobs.span import Span
+from ungrain.jobs.workers.startup import start_backend
 from ungrain.video.options import InputOptions, path_of
 
 if TYPE_CHECKING:
@@ -22,7 +27,7 @@ def command(
     frames: Frames = None,
     overwrite: Overwrite = False,
     reading: InputOptions,
-    choice: DeviceChoice,
+    choice: DeviceSpec,
     quiet: Quiet = False,
 ) -> None:
     """Print each scene with its noise: the deviation of each plane, in 8-bit units. Nothing is filtered.
@@ -32,13 +37,11 @@ def command(
       ungrain measure noisy.mkv
       ungrain measure noisy.mkv --json --plot noise.png
     """
-    from ungrain.jobs.span import Span
-    from ungrain.jobs.workers.startup import start_backend
 
     span = Span() if frames is None else Span.parse(frames)
-    backend = start_backend(choice.accelerators, choice.device)
+    backend = start_backend(choice)
 
-    from ungrain.cli.progress import Display
+    # For start-up time: the device opens while these load.
     from ungrain.jobs.tools.measure import measure
     from ungrain.video.handles import wrap_os_errors
 
@@ -58,8 +61,7 @@ def _json(found: "Measurement") -> str:
 
 
 def _table(found: "Measurement") -> str:
-    from ungrain.filters.analysis.profile import plane_names
-    from ungrain.jobs.tools.positions import clock_time
+    from ungrain.filters.analysis.profile import plane_names  # for start-up time
 
     rows = [("scene", "frames", "time", *plane_names(found.info.layout))]
     for number, scene in enumerate(found.scenes, 1):

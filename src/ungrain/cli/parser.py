@@ -7,8 +7,19 @@ from typing import Any
 import typer
 from typer.core import TyperCommand
 
+from ungrain._device_spec import DeviceSpec
 from ungrain.cli import COMMANDS
-from ungrain.cli.flags import GROUPS, OTHER, PANELS
+from ungrain.cli.filter_flags import filter_flags
+from ungrain.cli.flags import OTHER, PANELS, device_flags, encoder_flags, input_flags
+from ungrain.filters.options import Options
+from ungrain.video.options import EncoderOptions, InputOptions
+
+GROUPS: dict[type, Callable[..., Any]] = {
+    Options: filter_flags,
+    InputOptions: input_flags,
+    EncoderOptions: encoder_flags,
+    DeviceSpec: device_flags,
+}
 
 
 class _Command(TyperCommand):

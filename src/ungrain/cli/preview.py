@@ -4,8 +4,12 @@ from typing import Annotated
 
 import typer
 
-from ungrain.cli.flags import COMMON, DeviceChoice, Overwrite, Quiet, flag
+from ungrain._device_spec import DeviceSpec
+from ungrain.cli.flags import COMMON, Overwrite, Quiet, flag
+from ungrain.cli.progress import Display
 from ungrain.filters.options import Options
+from ungrain.jobs.positions import Position
+from ungrain.jobs.workers.startup import start_backend
 from ungrain.video.options import InputOptions, path_of
 
 
@@ -20,7 +24,7 @@ def command(
     options: Options,
     overwrite: Overwrite = False,
     reading: InputOptions,
-    choice: DeviceChoice,
+    choice: DeviceSpec,
     quiet: Quiet = False,
 ) -> None:
     """Denoise a few frames, to judge by eye before a long job. The page compares three strengths.
@@ -30,13 +34,11 @@ def command(
       ungrain preview noisy.mkv look.html
       ungrain preview noisy.mkv look.png --at 1200,1:23.5 --strength 0.7
     """
-    from ungrain.jobs.tools.positions import Position
-    from ungrain.jobs.workers.startup import start_backend
 
     positions = [Position.parse(place) for places in at or () for place in places.strip().removesuffix(",").split(",")]
-    backend = start_backend(choice.accelerators, choice.device)
+    backend = start_backend(choice)
 
-    from ungrain.cli.progress import Display
+    # For start-up time: the device opens while these load.
     from ungrain.jobs.tools.preview.making import Preview, write_preview
 
     flags = ["--accelerators", ",".join(choice.accelerators)] if choice.accelerators else []

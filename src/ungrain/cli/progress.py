@@ -5,9 +5,10 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Self
 
-from ungrain.cli.flags import DeviceChoice
+from ungrain._device_spec import DeviceSpec
 from ungrain.cli.messages import say
-from ungrain.jobs.file import Listener, Result
+from ungrain.jobs.result import JobResult
+from ungrain.jobs.spec import Listener
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Display(Listener):
-    def __init__(self, choice: DeviceChoice, *, quiet: bool) -> None:
+    def __init__(self, choice: DeviceSpec, *, quiet: bool) -> None:
         self._choice, self._quiet = choice, quiet
         self._bar: Progress | None = None
 
@@ -36,8 +37,8 @@ class Display(Listener):
             say(message)
 
     def begin(self, backend: Backend | None, total: int | None) -> None:
-        if backend and str(backend.accelerator) == "cpu" and self._choice.is_open:
-            self.note("no GPU works here, so the CPU runs (`ungrain devices` says why)")
+        if backend and (note := self._choice.fallback_note(backend.accelerator)):
+            self.note(note)
         if not self._quiet and sys.stderr.isatty():
             self._bar = _progress_bar()
             self._task = self._bar.add_task("", total=total)
@@ -47,11 +48,11 @@ class Display(Listener):
         if (bar := self._bar) is not None:
             bar.update(self._task, completed=done)
 
-    def close_with(self, result: Result) -> None:
+    def close_with(self, result: JobResult) -> None:
         self.note(closing_line(result))
 
 
-def closing_line(result: Result) -> str:
+def closing_line(result: JobResult) -> str:
     fps = (result.frames - result.reused) / result.seconds
     noise = f"noise {'/'.join(f'{sigma:.1f}' for sigma in result.sigma)}" if result.sigma else "noise not measured"
     return (
@@ -64,7 +65,7 @@ def closing_line(result: Result) -> str:
 
 
 def _progress_bar() -> Progress:
-    from rich.console import Console
+    from rich.console import Console  # for start-up time
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, Task, TimeRemainingColumn
 
     class Speed(ProgressColumn):

@@ -3,8 +3,9 @@
 import re
 from typing import Annotated
 
+from ungrain._device_spec import DeviceSpec
 from ungrain._errors import OptionError, UngrainError
-from ungrain.cli.flags import COMMON, DeviceChoice, flag
+from ungrain.cli.flags import COMMON, flag
 from ungrain.filters.options import PRESETS, Options
 
 
@@ -15,10 +16,10 @@ def command(
     size: Annotated[str, flag(COMMON, "WxH", "The frames to tune for. The default is 1920x1080.")] = "1920x1080",
     bits: Annotated[int, flag(COMMON, "N", "Their depth. The default is 8.")] = 8,
     preset: Annotated[str | None, flag(COMMON, "NAME", "One of {choices}.", choices=PRESETS)] = None,
-    choice: DeviceChoice,
+    choice: DeviceSpec,
 ) -> None:
     """Time the variants of each hot kernel on this device, and keep the fastest. The output never changes."""
-    from ungrain.runtime.tune import clear_results, stored_results
+    from ungrain.runtime.tune import clear_results, stored_results  # for start-up time
 
     if show and clear:
         raise OptionError("give --show or --clear, not both")
@@ -29,7 +30,7 @@ def command(
         print("\n\n".join(map(str, stored_results())) or "Nothing is tuned yet: run ungrain tune.")
         return
 
-    from ungrain._format import Layout
+    from ungrain._format import Layout  # for start-up time
     from ungrain.jobs.tools.tuning import tune_now
     from ungrain.runtime import open_backend
     from ungrain.runtime.internal import cache_folder

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import Any
 
 from ungrain._errors import OptionError
 from ungrain.filters.prefilters import parse_prefilter
@@ -54,6 +56,12 @@ class Options:
             self._refuse("sigma", advice="give either that or a strength")
         if self.prefilter is not None:
             parse_prefilter(self.prefilter)
+
+    @staticmethod
+    def from_keywords(keywords: Mapping[str, Any]) -> Options:
+        if unknown := keywords.keys() - Options.__dataclass_fields__.keys():
+            raise OptionError(f"there is no option named {min(unknown)!r}")
+        return Options(**keywords)
 
     @property
     def uses_noise(self) -> bool:

@@ -12,20 +12,21 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from ungrain._errors import OptionError, UngrainError
-from ungrain.jobs.file import Job, Listener, Result
+from ungrain.jobs.api import dispatch_job
 from ungrain.jobs.output import AtomicOutput
+from ungrain.jobs.result import JobResult
 from ungrain.jobs.segments.store import FileFingerprint, unseen
-from ungrain.jobs.segments.task import Progress
+from ungrain.jobs.segments.task import ProgressEmitter
+from ungrain.jobs.spec import Job, Listener
 from ungrain.jobs.workers.context import WorkerContext
 from ungrain.jobs.workers.pool import Emit, InProcessPool, TaskSource, WorkerPool, WorkerUnusable, dispatch
-from ungrain.jobs.workers.select import dispatch_job
 from ungrain.runtime import Backend, NoDeviceError
 from ungrain.video.handles import wrap_os_errors
 from ungrain.video.numbering import Numbering
 from ungrain.video.opening import is_stream, output_suffix
 from ungrain.video.options import IMAGE_CODECS, OUTPUT_SUFFIXES
 
-Outcome: TypeAlias = Result | UngrainError | None  # None for a file that was done before
+FileOutcome: TypeAlias = JobResult | UngrainError | None  # None for a file that was done before
 
 # What is taken from a folder, beside the kinds that can be written. A file that is named is taken whatever it is.
 _OTHER_VIDEOS = ".3gp .asf .avi .dv .flv .ivf .m2ts .m2v .mpeg .mpg .mts .mxf .nut .ogv .ts .vob .wmv"
@@ -102,28 +103,30 @@ def _is_done(job: Job) -> bool:
 
 
 class BatchListener(Listener):
-    """Hears of each file too. Warnings and notes about a file begin with its name."""
+    """Is told of each file too. Warnings and notes about a file begin with its name."""
 
     def progress(self, job: Job, share: float) -> None:
         """Called from any thread."""
 
-    def finished(self, job: Job, outcome: Outcome) -> None:
+    def finished(self, job: Job, outcome: FileOutcome) -> None:
         """The batch keeps no outcome, since the scenes of thousands of films would fill the memory."""
 
 
 class _Relay(Listener):
-    """Turns what one job says into news."""
+    """Turns what one job says into events."""
 
-    def __init__(self, tell: Emit) -> None:
-        self._tell = tell
+    def __init__(self, emit: Emit) -> None:
+        self._emit = emit
         self._total: int | None = None
-        self._progress = Progress(lambda _, done: tell("share", min(1, done / self._total) if self._total else 0))
+        self._progress = ProgressEmitter(
+            lambda _, done: emit("share", min(1, done / self._total) if self._total else 0)
+        )
 
     def warn(self, message: str) -> None:
-        self._tell("warn", message)
+        self._emit("warn", message)
 
     def note(self, message: str) -> None:
-        self._tell("note", message)
+        self._emit("note", message)
 
     def begin(self, backend: Backend | None, total: int | None) -> None:
         self._total = total
@@ -136,24 +139,24 @@ class _Relay(Listener):
 class _FileTask:
     job: Job
     resume: bool
-    sighting: FileFingerprint | None  # a sequence's name is not a file's
+    fingerprint: FileFingerprint | None  # a sequence's name is not a file's
     token: Path  # a file that the batch made in its folder
 
-    def __call__(self, workshop: WorkerContext, tell: Emit) -> Result:
-        if self.sighting:
-            self.sighting.confirm()
+    def __call__(self, context: WorkerContext, emit: Emit) -> JobResult:
+        if self.fingerprint:
+            self.fingerprint.confirm()
         if not self.token.exists():
             raise unseen(self.token.parent)
-        return dispatch_job(self.job, InProcessPool(workshop), _Relay(tell), resume=self.resume)
+        return dispatch_job(self.job, InProcessPool(context), _Relay(emit), resume=self.resume)
 
 
 class Batch(TaskSource[_FileTask]):
     """Workers take whole files. Where there are fewer files than workers, each file is split among them instead."""
 
     def __init__(
-        self, jobs: Sequence[Job], folder: Path, crew: WorkerPool, listener: BatchListener, *, resume: bool
+        self, jobs: Sequence[Job], folder: Path, pool: WorkerPool, listener: BatchListener, *, resume: bool
     ) -> None:
-        self._jobs, self._folder, self._crew, self._listener, self._resume = jobs, folder, crew, listener, resume
+        self._jobs, self._folder, self._pool, self._listener, self._resume = jobs, folder, pool, listener, resume
         self._waiting: deque[Job] = deque()
         self._under_way: dict[_FileTask, Job] = {}
         self._warned: dict[Path, set[str]] = {}
@@ -168,12 +171,12 @@ class Batch(TaskSource[_FileTask]):
                 self._waiting.append(job)
         if not self._waiting:
             return
-        if isinstance(self._crew, InProcessPool):
-            self._crew.workshop.backend()  # a wrong device is no fault of each file's
+        if isinstance(self._pool, InProcessPool):
+            self._pool.context.backend()  # a wrong device is no fault of each file's
         with AtomicOutput(self._folder / uuid.uuid4().hex, overwrite=False, name=str(self._folder)) as token:
             self._token = token.path
-            if not self._crew.is_solo and len(self._waiting) >= len(self._crew.workers()):
-                dispatch(self, self._crew, self._listener)
+            if not self._pool.is_in_process and len(self._waiting) >= len(self._pool.workers()):
+                dispatch(self, self._pool, self._listener)
             while self._waiting:
                 job = self._waiting.popleft()
                 self._listener.finished(job, self._one_by_one(job))
@@ -188,36 +191,38 @@ class Batch(TaskSource[_FileTask]):
                 _make_room(job)
                 with wrap_os_errors("read", str(job.source)):
                     is_sequence = not os.path.lexists(job.source) and Numbering.of(job.source)
-                    sighting = None if is_sequence else FileFingerprint.of(job.source)
+                    fingerprint = None if is_sequence else FileFingerprint.of(job.source)
             except UngrainError as error:
                 self._listener.finished(job, error)
                 continue
             anywhere = replace(job, source=job.source.absolute(), target=job.target.absolute())
-            task = _FileTask(anywhere, self._resume, sighting, self._token)
+            task = _FileTask(anywhere, self._resume, fingerprint, self._token)
             self._under_way[task] = job
             return task
         return None
 
-    def hear(self, task: _FileTask, kind: str, value: Any) -> None:
+    def on_event(self, task: _FileTask, kind: str, value: Any) -> None:
         with self._lock:
             if job := self._under_way.get(task):
                 self._pass_on(job, kind, value)
 
-    def finish(self, task: _FileTask, outcome: Result | UngrainError) -> None:
+    def finish(self, task: _FileTask, outcome: JobResult | UngrainError) -> None:
         with self._lock:
             job = self._under_way.pop(task)
-            for warning in outcome.warnings if isinstance(outcome, Result) else ():  # news may lag behind the result
+            for warning in (
+                outcome.warnings if isinstance(outcome, JobResult) else ()
+            ):  # events may lag behind the result
                 self._pass_on(job, "warn", warning)
             self._listener.finished(job, outcome)
 
     def take_back(self, task: _FileTask) -> None:
         self._waiting.appendleft(self._under_way.pop(task))
 
-    def _one_by_one(self, job: Job) -> Outcome:
+    def _one_by_one(self, job: Job) -> FileOutcome:
         relay = _Relay(lambda kind, value: self._pass_on(job, kind, value))
         try:
             _make_room(job)
-            return dispatch_job(job, self._crew, relay, resume=self._resume)
+            return dispatch_job(job, self._pool, relay, resume=self._resume)
         except (WorkerUnusable, NoDeviceError):
             raise
         except UngrainError as error:

@@ -53,16 +53,16 @@ def stored_pipeline(
 
         run = None
         if path := source.packed_in:
-            ring = _Ring(backend, source.info.layout.nbytes, queued)
+            ring = _BufferRing(backend, source.info.layout.nbytes, queued)
             source = _DeviceSource(source, open_file(path, source.name, "r"), ring)
         if output := sink.packed_as:
-            ring = _Ring(backend, engine.output_layout.nbytes, queued)
+            ring = _BufferRing(backend, engine.output_layout.nbytes, queued)
             sink = _DeviceSink(sink, output, open_file(output.path, output.name, "w"), ring.in_flight)
             run = _keeping_on_device(engine, ring)
         yield Transcode(source, engine, sink, start, stop, run=run)
 
 
-class _Ring:
+class _BufferRing:
     """Buffers that are used in turn. There are enough that none comes round while a stage of the pipeline holds it."""
 
     def __init__(self, backend: Backend, nbytes: int, queued: int) -> None:
@@ -74,7 +74,7 @@ class _Ring:
         return next(self._buffers)
 
 
-def _keeping_on_device(engine: Engine, ring: _Ring) -> Callable[..., Generator[Planes, None, None]]:
+def _keeping_on_device(engine: Engine, ring: _BufferRing) -> Callable[..., Generator[Planes, None, None]]:
     def run(frames: Iterable[Planes], *arguments: Any, **options: Any) -> Generator[Planes, None, None]:
         with contextlib.closing(engine.run_on_device(frames, *arguments, **options)) as results:
             for result in results:
@@ -86,7 +86,7 @@ def _keeping_on_device(engine: Engine, ring: _Ring) -> Callable[..., Generator[P
 
 
 class _DeviceSource(Source):
-    def __init__(self, source: Source, file: DeviceFile, ring: _Ring) -> None:
+    def __init__(self, source: Source, file: DeviceFile, ring: _BufferRing) -> None:
         super().__init__(source.name, source.reading)
         self.info, self.count = source.info, source.count
         self._source, self._file, self._ring = source, file, ring

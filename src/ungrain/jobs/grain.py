@@ -7,25 +7,22 @@ from collections import deque
 from collections.abc import Container, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ungrain._errors import OptionError
-from ungrain._format import FLOAT_BITS, Layout, Planes
+from ungrain._format import FLOAT_BITS, Layout, Planes, output_layout
 from ungrain.filters.engine import Engine, Frame
 from ungrain.filters.grain.evidence import Floats, Tiles, sums_of
 from ungrain.filters.grain.table import ALL_SUMS, CUT, ROW, SPARE, START, table_text
-from ungrain.jobs.output import AtomicOutput, check_targets
-from ungrain.runtime import Backend, Buffer
+from ungrain.jobs.output import SideFile
+from ungrain.jobs.spec import Job
+from ungrain.runtime import Buffer
 from ungrain.video.convert import Conversion
-from ungrain.video.handles import STANDARD_STREAM, wrap_os_errors
+from ungrain.video.handles import STANDARD_STREAM
 from ungrain.video.info import FULL_RANGE, Source, VideoInfo
 from ungrain.video.numbering import stands_for
 from ungrain.video.opening import is_stream
-
-if TYPE_CHECKING:
-    from ungrain.jobs.file import Job
 
 _EVERY = 8  # frames from one sample to the next. A scene's first frame is sampled too.
 _MAX_WAITING = 4
@@ -35,8 +32,8 @@ _AV1_SUBSAMPLINGS = ((0, 0), (1, 0), (1, 1))
 
 def _encoded_layout(layout: Layout, job: Job) -> Layout:
     """The job's output if AV1 can hold it, and otherwise the 4:2:0 that it is likely to become."""
-    bits = job.options.depth or layout.bits
-    layout = replace(layout, bits=16 if bits == FLOAT_BITS else bits, alpha=False)
+    layout = output_layout(layout, job.options.depth or (16 if layout.bits == FLOAT_BITS else None))
+    layout = replace(layout, alpha=False)
     if layout.color == "rgb" and (job.target.suffix.lower() == ".y4m" or job.target == STANDARD_STREAM):
         return replace(layout, color="yuv")
     if layout.color == "rgb" or layout.subsampling not in _AV1_SUBSAMPLINGS:
@@ -44,20 +41,20 @@ def _encoded_layout(layout: Layout, job: Job) -> Layout:
     return layout
 
 
-class GrainEngine(Engine):
-    """An engine whose `run` also samples the noise that it removes.
+class GrainSampler:
+    """Runs an engine for one job, and samples the noise that it removes.
 
     It takes frames from the host only, and may read them until it is asked for its evidence: do not reuse their memory.
     """
 
-    def __init__(self, backend: Backend, info: VideoInfo, job: Job, frames: int | None = None) -> None:
-        super().__init__(backend, info.layout, job.options, frames)
+    def __init__(self, engine: Engine, info: VideoInfo, job: Job) -> None:
+        self._engine = engine
         self._tiles = Tiles(info.layout)
         self._holds = info.layout.nbytes <= _LARGEST_HELD
-        if info.layout.bits == FLOAT_BITS:  # the engine spreads 0 to 1 over all the codes of a depth
+        if output_layout(info.layout, 16).full_range != info.layout.full_range:
             info = replace(info, range=FULL_RANGE, layout=replace(info.layout, full_range=True))
         before = replace(info.layout, width=self._tiles.width, height=self._tiles.height, alpha=False)
-        after = replace(before, bits=self.output_layout.bits)
+        after = replace(before, bits=engine.output_layout.bits)
         self._encoded = _encoded_layout(before, job)
         self._conversions = [Conversion(replace(info, layout=each), self._encoded) for each in (before, after)]
         self._rows: list[Floats] = []
@@ -91,10 +88,10 @@ class GrainEngine(Engine):
                     noisy.append(frame if self._holds else self._tiles.cut(frame, number))
                 yield frame
 
-        results = super().run(watched(), first, start, stop, cuts, references)
+        results = self._engine.run(watched(), first, start, stop, cuts, references)
         with contextlib.closing(results), ThreadPoolExecutor(1, "ungrain-grain") as worker:
             for number, planes in enumerate(results, start):
-                analysis, before = self.pipeline.analysis, noisy.popleft()
+                analysis, before = self._engine.pipeline.analysis, noisy.popleft()
                 cut = analysis.scenes.starts_scene(number) if analysis else number == 0
                 due = cut or number % _EVERY == 0  # whichever way the job is split
                 if due or number == start:
@@ -122,15 +119,12 @@ class GrainFile:
             raise OptionError(f"the grain table is complete only when the job ends, so it needs a file and not {path}")
         if stands_for(job.target, path):
             raise OptionError(f"{path} is the output: give the grain table a name of its own")
-        check_targets([path], source.files(), overwrite=job.overwrite)
         self._job, self._source = job, source
-        self._draft = stack.enter_context(AtomicOutput(path, overwrite=job.overwrite))
+        self._file = stack.enter_context(SideFile(path, source.files(), overwrite=job.overwrite))
 
     def commit(self, parts: Sequence[Floats]) -> None:
         """Write the table, given the evidence of each part of the job in order."""
         job, info = self._job, self._source.info
         layout = _encoded_layout(info.layout, job)
         text = table_text(parts, layout, info.rate, single=job.grain_table_single)
-        with wrap_os_errors("write", str(job.grain_table)):
-            self._draft.path.write_bytes(text.encode("ascii"))
-        self._draft.commit(self._source.files())
+        self._file.write(text.encode("ascii"))

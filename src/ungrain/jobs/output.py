@@ -20,9 +20,9 @@ _unfinished: set[AtomicOutput] = set()
 
 
 def discard_unfinished() -> None:
-    """Remove this process's drafts, before it exits without unwinding."""
-    for draft in list(_unfinished):
-        draft.discard()
+    """Remove this process's temporary files, before it exits without unwinding."""
+    for output in list(_unfinished):
+        output.discard()
 
 
 def _identity(path: Path) -> tuple[int, int] | None:
@@ -51,13 +51,37 @@ def hidden_beside(target: Path, kind: str) -> Path:
 
 
 def remove_folder(path: Path) -> None:
-    """Tries again, since a worker that has not yet heard that its job is over may add a file meanwhile."""
+    """Tries again, since a worker that does not yet know that its job is over may add a file meanwhile."""
     if path.is_symlink() or path.is_file():
         path.unlink()
     for pause in (0, 0.05, 0.3):
         if path.exists():
             time.sleep(pause)
             shutil.rmtree(path, ignore_errors=True)
+
+
+def flush_to_disk(descriptor: int) -> None:
+    """Make a file outlast a power cut, where its file system can."""
+    if sys.platform == "darwin":  # whose fsync leaves the data in the drive's cache
+        import fcntl  # not on every platform
+
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):
+            raise
+
+
+def _flush_folder(folder: Path) -> None:
+    with contextlib.suppress(PermissionError):  # Windows cannot open a folder, nor can anyone open a drop box
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            flush_to_disk(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 class AtomicOutput:
@@ -85,18 +109,22 @@ class AtomicOutput:
         _unfinished.add(self)
 
     def commit(self, inputs: Iterable[Path] = ()) -> None:
-        """Give the draft its real name. A folder's files go beside the target, under their own names."""
+        """Put the file on the disk, then give it its real name. A folder's files go beside the target."""
         with wrap_os_errors("write", self._name):
             if not self._is_locked_file():
                 raise UngrainError(f"another run has taken over {self._name}, or its unfinished file was removed")
             moves = {self.path: self.target}
             if self._is_folder:
                 moves = {file: self.target.with_name(file.name) for file in self.path.iterdir()}
+            for temporary in moves:
+                with temporary.open("rb+") as file:  # Windows flushes only a file that is open for writing
+                    flush_to_disk(file.fileno())
             check_targets(moves.values(), inputs, overwrite=self._overwrite)  # they may have appeared meanwhile
-            for draft, target in moves.items():
+            for temporary, target in moves.items():
                 with contextlib.suppress(OSError):
-                    shutil.copymode(target, draft)
-                os.replace(draft, target)
+                    shutil.copymode(target, temporary)
+                os.replace(temporary, target)
+            _flush_folder(self.target.parent)  # or the name could be lost, after the parts are gone
         if not self._is_folder:
             _unfinished.discard(self)
 
@@ -129,7 +157,7 @@ class AtomicOutput:
     def _take_lock(self) -> None:
         if sys.platform == "win32":  # which itself refuses to remove a file that is being written
             return
-        import fcntl
+        import fcntl  # not on every platform
 
         self._release_lock()
         self._lock = os.open(self.path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -153,3 +181,17 @@ class AtomicOutput:
         lock, self._lock = self._lock, None
         if lock is not None:
             os.close(lock)
+
+
+class SideFile(AtomicOutput):
+    """A small file that is written in one piece after the work. Making one checks and reserves its name."""
+
+    def __init__(self, target: Path, inputs: Iterable[Path], *, overwrite: bool) -> None:
+        self._inputs = list(inputs)
+        check_targets([target], self._inputs, overwrite=overwrite)
+        super().__init__(target, overwrite=overwrite)
+
+    def write(self, content: bytes) -> None:
+        with wrap_os_errors("write", self._name):
+            self.path.write_bytes(content)
+        self.commit(self._inputs)

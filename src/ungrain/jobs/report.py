@@ -12,9 +12,9 @@ from typing import Any, Self
 
 from ungrain import __version__
 from ungrain._errors import OptionError, UngrainError
-from ungrain.jobs.file import Job, Result
-from ungrain.jobs.output import AtomicOutput, check_targets
-from ungrain.video.handles import wrap_os_errors
+from ungrain.jobs.output import SideFile
+from ungrain.jobs.result import JobResult
+from ungrain.jobs.spec import Job
 from ungrain.video.numbering import stands_for
 from ungrain.video.opening import is_stream
 from ungrain.video.options import path_of
@@ -41,23 +41,20 @@ class ReportFile:
             raise OptionError(f"{path} is an output: give the report a name of its own")
         overwrite = overwrite or _is_report(path)
         inputs = [path if stands_for(job.source, path) else job.source for job in jobs]
-        check_targets([path], inputs, overwrite=overwrite)
-        self._name, self._draft = str(path), AtomicOutput(path, overwrite=overwrite)
+        self._file = SideFile(path, inputs, overwrite=overwrite)
 
     def commit(self, content: dict[str, Any]) -> None:
         text = json.dumps({"ungrain_report": FORMAT, "version": __version__} | content, indent=2, default=float)
-        with wrap_os_errors("write", self._name):
-            self._draft.path.write_bytes(f"{text}\n".encode())
-        self._draft.commit()
+        self._file.write(f"{text}\n".encode())
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._draft.discard()
+        self._file.discard()
 
 
-def reported(path: str | os.PathLike[str] | None, job: Job, run: Callable[[], Result]) -> Result:
+def reported(path: str | os.PathLike[str] | None, job: Job, run: Callable[[], JobResult]) -> JobResult:
     """Run a job, and if there is a path, report there how it went, well or not."""
     if path is None:
         return run()
@@ -72,7 +69,7 @@ def reported(path: str | os.PathLike[str] | None, job: Job, run: Callable[[], Re
     return result
 
 
-def describe(job: Job, outcome: Result | UngrainError | None) -> dict[str, Any]:
+def describe(job: Job, outcome: JobResult | UngrainError | None) -> dict[str, Any]:
     """An outcome of None means that the job was skipped."""
     settings = asdict(job.options) | asdict(job.reading) | asdict(job.encoding) | {"frames": job.span}
     common = {"input": str(job.source), "output": str(job.target), "settings": settings}
@@ -80,7 +77,7 @@ def describe(job: Job, outcome: Result | UngrainError | None) -> dict[str, Any]:
         return {"status": "skipped"} | common
     if isinstance(outcome, UngrainError):
         return {"status": "failed", "error": str(outcome)} | common
-    carried, tally = outcome._carried, outcome._carried.tally
+    details, timings = outcome._details, outcome._details.timings
     return {
         "status": "done",
         **common,
@@ -88,15 +85,15 @@ def describe(job: Job, outcome: Result | UngrainError | None) -> dict[str, Any]:
         "reused_frames": outcome.reused,
         "damaged": outcome.damaged,
         "warnings": outcome.warnings,
-        "devices": [maker._asdict() for maker in carried.makers],
+        "devices": [each._asdict() for each in details.provenances],
         "noise": outcome.sigma,
         "scenes": [{"start": scene.start, "stop": scene.end, "noise": scene.sigma} for scene in outcome.scenes],
         "timings": {
             "total": outcome.seconds,
-            "working": tally.seconds,
-            "awaiting_input": tally.awaiting_input,
-            "awaiting_output": tally.awaiting_output,
-            "joining": carried.joining_seconds,
+            "working": timings.seconds,
+            "awaiting_input": timings.awaiting_input,
+            "awaiting_output": timings.awaiting_output,
+            "joining": details.joining_seconds,
         },
         "limited_by": outcome.limited_by,
         "parts": [
@@ -104,10 +101,10 @@ def describe(job: Job, outcome: Result | UngrainError | None) -> dict[str, Any]:
                 "start": part.start,
                 "stop": part.stop,
                 "worker": part.worker,
-                "device": carried.makers.index(part.maker),
+                "device": details.provenances.index(part.provenance),
                 "seconds": part.seconds,
             }
-            for part in carried.parts
+            for part in details.parts
         ],
     }
 

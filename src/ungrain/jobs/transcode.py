@@ -7,10 +7,10 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
+from ungrain.jobs.result import Timings
 from ungrain.video.info import Frame, Sink, Source
 
 if TYPE_CHECKING:
@@ -24,16 +24,6 @@ _JOIN_SECONDS = 1.0
 
 def queue_length(frame_bytes: int) -> int:
     return max(2, min(_LONGEST_QUEUE, _QUEUE_BYTES // frame_bytes))
-
-
-@dataclass
-class Timings:
-    """Frames written, and the seconds that passed in all and that the filter spent waiting on each side."""
-
-    frames: int = 0
-    seconds: float = 0.0
-    awaiting_input: float = 0.0
-    awaiting_output: float = 0.0
 
 
 class _Stopped(Exception):
@@ -93,7 +83,7 @@ class Transcode:
         self._incoming, self._outgoing = _Channel(length), _Channel(length)
         self._times: deque[tuple[int, int]] = deque()
         self._errors: list[BaseException] = []
-        self._tally = Timings()
+        self._timings = Timings()
 
     def run(self, progress: Callable[[int], None] | None = None) -> Timings:
         """`progress` is called from the writing thread with the number of frames written."""
@@ -104,7 +94,7 @@ class Transcode:
             self._filter()
             filtered = time.perf_counter()
             writer.join()
-            self._tally.awaiting_output += time.perf_counter() - filtered
+            self._timings.awaiting_output += time.perf_counter() - filtered
         except _Stopped:
             pass
         except BaseException as error:
@@ -116,8 +106,8 @@ class Transcode:
                 thread.join(max(0, deadline - time.monotonic()))
         if self._errors:
             raise self._errors[0]
-        self._tally.seconds = time.perf_counter() - began
-        return self._tally
+        self._timings.seconds = time.perf_counter() - began
+        return self._timings
 
     def _spawn(self, name: str, work: Callable[[], None]) -> threading.Thread:
         def guarded() -> None:
@@ -152,7 +142,7 @@ class Transcode:
         while True:
             began = time.perf_counter()
             frame = self._incoming.get()
-            self._tally.awaiting_input += time.perf_counter() - began
+            self._timings.awaiting_input += time.perf_counter() - began
             if frame is None:
                 return
             if number >= self._start:
@@ -166,7 +156,7 @@ class Transcode:
             for planes in results:
                 began = time.perf_counter()
                 self._outgoing.put(Frame(planes, *self._times.popleft()))
-                self._tally.awaiting_output += time.perf_counter() - began
+                self._timings.awaiting_output += time.perf_counter() - began
         deque(arrivals, maxlen=0)  # the reader ends by itself, so that a fault near the end is seen on every run
         self._outgoing.put(None)
 
@@ -174,8 +164,8 @@ class Transcode:
         with contextlib.closing(self._sink):
             while (frame := self._outgoing.get()) is not None:
                 self._sink.write(frame)
-                self._tally.frames += 1
+                self._timings.frames += 1
                 if progress:
-                    progress(self._tally.frames)
-            if self._tally.frames:
+                    progress(self._timings.frames)
+            if self._timings.frames:
                 self._sink.finish()

@@ -11,6 +11,7 @@ from enum import StrEnum
 from importlib.util import find_spec
 from typing import NoReturn, TypeAlias
 
+from ungrain._device_spec import environment_device
 from ungrain._errors import OptionError
 
 
@@ -103,11 +104,6 @@ def accelerators_in_environment() -> list[Accelerator] | None:
         raise OptionError(f"UNGRAIN_ACCELERATORS: {error}") from None
 
 
-def device_in_environment() -> str:
-    """The text of `UNGRAIN_DEVICE`, or "". It is not parsed, since jobs also take `all`."""
-    return os.environ.get("UNGRAIN_DEVICE", "").strip().lower()
-
-
 def named_accelerators(accelerators: Accelerators) -> list[Accelerator] | None:
     """The user's choice, from the argument or else from `UNGRAIN_ACCELERATORS`. None if there is neither."""
     if accelerators is None:
@@ -124,6 +120,6 @@ def named_device(device: str | Device | None) -> Device:
     if device is not None:
         return Device.parse(device)
     try:
-        return Device.parse(device_in_environment() or "default")
+        return Device.parse(environment_device() or "default")
     except OptionError as error:
         raise OptionError(f"UNGRAIN_DEVICE: {error}") from None

@@ -3,13 +3,11 @@
 from ungrain.runtime._backend import describe_bytes
 from ungrain.runtime._cache import cache_folder
 from ungrain.runtime._interop import cuda_backend_of
-from ungrain.runtime._selectors import accelerators_in_environment, device_in_environment, named_accelerators
+from ungrain.runtime._selectors import named_accelerators
 
 __all__ = [
-    "accelerators_in_environment",
     "cache_folder",
     "cuda_backend_of",
     "describe_bytes",
-    "device_in_environment",
     "named_accelerators",
 ]

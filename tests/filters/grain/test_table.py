@@ -11,11 +11,12 @@ from ungrain import OptionError, UngrainError, denoise_file
 from ungrain._format import Layout
 from ungrain.cli import main
 from ungrain.filters.analysis.scene_stats import joined
+from ungrain.filters.engine import Engine
 from ungrain.filters.grain import evidence
 from ungrain.filters.grain.fit import fit
 from ungrain.filters.options import Options
-from ungrain.jobs.file import Job
-from ungrain.jobs.grain import GrainEngine, GrainFile
+from ungrain.jobs.grain import GrainFile, GrainSampler
+from ungrain.jobs.spec import Job
 from ungrain.video.info import FULL_RANGE, VideoInfo
 from ungrain.video.opening import open_source
 
@@ -107,11 +108,12 @@ def test_a_job_in_pieces_gives_the_table_and_the_scenes_of_a_whole_one(film, tmp
     parts, scenes = [], []
     with open_source(film) as source, contextlib.ExitStack() as stack:
         table = GrainFile(job, source, stack)
-        engine = GrainEngine(cpu, source.info, job)
+        engine = Engine(cpu, source.info.layout, job.options)
+        grain = GrainSampler(engine, source.info, job)
         for start, stop in ((0, 5), (5, 13), (13, 19), (19, 35)):
-            for end, _ in enumerate(engine.run((frame.planes for frame in source.frames()), 0, start, stop), start + 1):
+            for end, _ in enumerate(grain.run((frame.planes for frame in source.frames()), 0, start, stop), start + 1):
                 if end in (stop, 21, 22, 30):
-                    parts.append(engine.take_evidence())
+                    parts.append(grain.take_evidence())
                     scenes += engine.take_scenes(end)
                     assert scenes[-1].end == end
         table.commit(parts)
@@ -135,10 +137,11 @@ def test_gray_gets_no_colour_grain(tmp_path):
 def test_rgb_is_measured_as_the_yuv_that_will_be_encoded(cpu, target, averaged):
     layout = Layout(96, 72, "rgb", full_range=True)
     info = VideoInfo(layout=layout, rate=Fraction(25), time_base=Fraction(1, 25), range=FULL_RANGE)
-    engine = GrainEngine(cpu, info, Job(Path("in.tif"), Path(target), Options(preset="veryfast")))
+    job = Job(Path("in.tif"), Path(target), Options(preset="veryfast"))
+    grain = GrainSampler(Engine(cpu, layout, job.options), info, job)
     channels = [np.rint(each).astype(np.uint8) for each in noisy([np.full((8, 72, 96), 128.0)] * 3, 10)]
-    assert len(list(engine.run(zip(*channels, strict=True)))) == 8
-    sums = engine.take_evidence()[0, -3 * evidence.SUMS :].reshape(3, -1)
+    assert len(list(grain.run(zip(*channels, strict=True)))) == 8
+    sums = grain.take_evidence()[0, -3 * evidence.SUMS :].reshape(3, -1)
     y, u, _ = np.sqrt(sums[:, evidence.ENERGIES].sum(1) / sums[:, evidence.COUNTS].sum(1))
     assert y == pytest.approx(10 * np.linalg.norm([0.2126, 0.7152, 0.0722]) * 219 / 255, rel=0.1)
     assert u == pytest.approx(10 * np.linalg.norm([0.1146, 0.3854, 0.5]) * 224 / 255 / averaged**0.5, rel=0.1)

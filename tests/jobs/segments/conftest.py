@@ -16,11 +16,11 @@ def film(tmp_path_factory):
 @pytest.fixture(scope="session")
 def plain(film, cpu):
     """What a plain run makes of the film."""
-    from tests.jobs.segments.support import Ears, content, lossless
+    from tests.jobs.segments.support import Recorder, content, lossless
     from tests.video.clips import pixels_of
-    from ungrain.jobs.file import run_job
+    from ungrain.jobs.run import run_job
 
     target = film.with_name("plain.mkv")
-    run_job(lossless(film, target), lambda: cpu, Ears())
+    run_job(lossless(film, target), lambda: cpu, Recorder())
     assert pixels_of(target) != pixels_of(film)
     return content(target)

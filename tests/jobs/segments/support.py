@@ -13,7 +13,7 @@ from types import SimpleNamespace
 from tests.video.clips import packets_of, pixels_of, times_of
 from ungrain.filters.options import Options
 from ungrain.jobs.batch import BatchListener
-from ungrain.jobs.file import Job
+from ungrain.jobs.spec import Job
 from ungrain.jobs.workers.context import WorkerContext
 from ungrain.jobs.workers.pool import TaskHandle, WorkerPool, attempt
 from ungrain.video.options import EncoderOptions
@@ -26,7 +26,7 @@ EAGER = (
 )
 
 
-class Ears(BatchListener):
+class Recorder(BatchListener):
     def __init__(self):
         self.warnings, self.notes, self.totals, self.counts, self.outcomes = [], [], [], [], []
 
@@ -50,15 +50,15 @@ class InTurn(WorkerPool):
     """Several workers who take turns in this thread."""
 
     def __init__(self, backend, count=3):
-        self.names, self.workshop, self.tasks = [f"w{n}" for n in range(count)], WorkerContext(lambda: backend), []
+        self.names, self.context, self.tasks = [f"w{n}" for n in range(count)], WorkerContext(lambda: backend), []
 
     def workers(self):
         return self.names
 
-    def submit(self, worker, task, hear):
+    def submit(self, worker, task, on_event):
         self.tasks.append(task)
-        self.workshop.name, outcome = worker, Future()
-        outcome.set_result(attempt(task, self.workshop, hear))
+        self.context.name, outcome = worker, Future()
+        outcome.set_result(attempt(task, self.context, on_event))
         return TaskHandle(outcome, outcome.cancel)
 
 

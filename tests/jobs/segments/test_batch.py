@@ -4,14 +4,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.jobs.segments.support import COPY, Ears, InTurn, content, lossless, names_in, report_in
+from tests.jobs.segments.support import COPY, InTurn, Recorder, content, lossless, names_in, report_in
 from tests.video.clips import make, pixels_of
 from tests.video.y4m_files import y4m
 from ungrain import OptionError, UngrainError, denoise_file
 from ungrain.cli import main
 from ungrain.filters.engine import Engine
 from ungrain.jobs.batch import Batch, jobs_for
-from ungrain.jobs.file import Job
+from ungrain.jobs.spec import Job
 
 COPYING = ["--strength", "0", "-A", "cpu"]
 
@@ -59,10 +59,10 @@ def test_files_of_one_size_share_an_engine_and_each_equals_its_own_run(film, pla
 @pytest.mark.parametrize(("files", "is_split"), [(1, True), (3, False)])
 def test_workers_take_whole_files_unless_there_are_too_few(film, cpu, tmp_path, files, is_split):
     copies = [shutil.copy(film, tmp_path / f"{number}.mp4") for number in range(files)]
-    jobs, ears = jobs_for(copies, tmp_path, "y4m", Job(Path(), Path(), COPY)), Ears()
-    Batch(jobs, tmp_path, InTurn(cpu, 2), ears, resume=False).run()
-    assert [(result.frames, bool(result._carried.parts)) for result in ears.outcomes] == [(130, is_split)] * files
-    assert [warning.partition(": ")[0] for warning in ears.warnings] == list(map(str, copies))
+    jobs, listener = jobs_for(copies, tmp_path, "y4m", Job(Path(), Path(), COPY)), Recorder()
+    Batch(jobs, tmp_path, InTurn(cpu, 2), listener, resume=False).run()
+    assert [(result.frames, bool(result._details.parts)) for result in listener.outcomes] == [(130, is_split)] * files
+    assert [warning.partition(": ")[0] for warning in listener.warnings] == list(map(str, copies))
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.jobs.segments.support import FLAGS, Ears, InTurn, content, lossless, names_in, report_in, ungrain
+from tests.jobs.segments.support import FLAGS, InTurn, Recorder, content, lossless, names_in, report_in, ungrain
 from ungrain import OptionError, UngrainError, denoise_file
+from ungrain._device_spec import DeviceSpec
 from ungrain.cli import main
+from ungrain.jobs.api import dispatch_job
 from ungrain.jobs.segments.task import RangeTask
-from ungrain.jobs.workers.pool import DeviceSpec, InProcessPool, WorkerUnusable
-from ungrain.jobs.workers.select import dispatch_job, open_pool
+from ungrain.jobs.workers.pool import InProcessPool, WorkerUnusable
+from ungrain.jobs.workers.select import open_pool
 from ungrain.runtime import Accelerator, Capabilities, Device, DeviceInfo, Survey, list_devices
 
 TWO = ["-d", "cpu", "-d", "cpu"]
@@ -50,20 +52,20 @@ def test_all_takes_each_card_once(monkeypatch):
         offer("cpu", "cpu", "Processor"),
     ]
     monkeypatch.setattr("ungrain.runtime.list_devices", lambda accelerators: Survey(offers, []))
-    seats = [
-        DeviceSpec(["cuda"], "discrete:0"),
-        DeviceSpec(["cuda"], "discrete:1"),
-        DeviceSpec(["vulkan"], "integrated:0"),
+    specs = [
+        DeviceSpec(["cuda"], ["discrete:0"]),
+        DeviceSpec(["cuda"], ["discrete:1"]),
+        DeviceSpec(["vulkan"], ["integrated:0"]),
     ]
-    assert open_pool(None, "all", None)._seats == seats
+    assert open_pool(DeviceSpec.of(None, "all"), None)._specs == specs
     monkeypatch.setenv("UNGRAIN_DEVICE", "all")
-    assert open_pool(None, None, None)._seats == seats
+    assert open_pool(DeviceSpec(), None)._specs == specs
 
 
 def test_all_with_no_gpu_runs_in_this_process():
-    crew = open_pool(["cpu"], ["all"], None)
-    assert isinstance(crew, InProcessPool)
-    assert crew.workshop.backend().accelerator == "cpu"
+    pool = open_pool(DeviceSpec(["cpu"], ["all"]), None)
+    assert isinstance(pool, InProcessPool)
+    assert pool.context.backend().accelerator == "cpu"
 
 
 def test_a_gpu_in_two_processes_gives_what_it_gives_alone(film, tmp_path):
@@ -76,19 +78,19 @@ def test_a_gpu_in_two_processes_gives_what_it_gives_alone(film, tmp_path):
     assert content(tmp_path / "two.mkv") == content(tmp_path / "one.mkv")
 
 
-def test_an_unfit_worker_that_joins_late_is_only_left_out(film, plain, cpu, tmp_path, monkeypatch):
-    crew, ears, call = InTurn(cpu, 1), Ears(), RangeTask.__call__
+def test_an_unusable_worker_that_joins_late_is_only_left_out(film, plain, cpu, tmp_path, monkeypatch):
+    pool, listener, call = InTurn(cpu, 1), Recorder(), RangeTask.__call__
     monkeypatch.setattr("ungrain.jobs.segments.scheduler._TRIAL", 1)
 
-    def blind_if_late(task, workshop, tell):
-        crew.names = ["late", "w0"]
-        if workshop.name == "late":
+    def blind_if_late(task, context, emit):
+        pool.names = ["late", "w0"]
+        if context.name == "late":
             raise WorkerUnusable("it is blind")
-        return call(task, workshop, tell)
+        return call(task, context, emit)
 
     monkeypatch.setattr(RangeTask, "__call__", blind_if_late)
-    dispatch_job(lossless(film, tmp_path / "out.mkv"), crew, ears, resume=False)
-    assert ears.warnings == ["the worker late cannot take part: it is blind; going on without it"]
+    dispatch_job(lossless(film, tmp_path / "out.mkv"), pool, listener, resume=False)
+    assert listener.warnings == ["the worker late cannot take part: it is blind; going on without it"]
     assert content(tmp_path / "out.mkv") == plain
 
 

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from tests.jobs.segments.support import COPY, QUICK, Ears, InTurn, content, lossless, names_in, part_every
+from tests.jobs.segments.support import COPY, QUICK, InTurn, Recorder, content, lossless, names_in, part_every
 from tests.video.clips import av, beep_time, decoded, make, packets_of, picture, pixels_of, spoil, times_of
 from ungrain import OptionError, UngrainError, denoise_file
-from ungrain.jobs.file import Job, run_job
+from ungrain.jobs.api import dispatch_job
+from ungrain.jobs.run import run_job
 from ungrain.jobs.span import Span
-from ungrain.jobs.workers.select import dispatch_job
+from ungrain.jobs.spec import Job
 from ungrain.video.containers.decoder import ContainerSource
 from ungrain.video.containers.splice import Coding, Packet, SegmentEncoder, reordering, with_decoding_times
 from ungrain.video.options import EncoderOptions, InputOptions
@@ -20,9 +21,9 @@ def both(job, cpu):
     other = job.target.parent / "plain" / job.target.name
     other.parent.mkdir()
     table = job.grain_table and other.with_name(job.grain_table.name)
-    whole = run_job(replace(job, target=other, grain_table=table), lambda: cpu, Ears())
-    split = dispatch_job(job, InTurn(cpu), Ears(), resume=False)
-    assert len(split._carried.parts) > 1
+    whole = run_job(replace(job, target=other, grain_table=table), lambda: cpu, Recorder())
+    split = dispatch_job(job, InTurn(cpu), Recorder(), resume=False)
+    assert len(split._details.parts) > 1
     assert (split.frames, split.damaged) == (whole.frames, whole.damaged)
     assert [text.replace("/plain", "") for text in whole.warnings] == list(split.warnings)
     return whole, split, other
@@ -30,11 +31,11 @@ def both(job, cpu):
 
 def test_three_workers_give_the_frames_times_and_audio_of_a_plain_run(film, plain, cpu, tmp_path, monkeypatch):
     part_every(monkeypatch, 17)
-    crew, ears = InTurn(cpu), Ears()
-    dispatch_job(lossless(film, tmp_path / "out.mkv"), crew, ears, resume=False)
+    pool, listener = InTurn(cpu), Recorder()
+    dispatch_job(lossless(film, tmp_path / "out.mkv"), pool, listener, resume=False)
     assert content(tmp_path / "out.mkv") == plain
-    assert len(crew.tasks) > 1
-    assert (ears.totals, ears.counts[-1], ears.counts) == ([130], 130, sorted(ears.counts))
+    assert len(pool.tasks) > 1
+    assert (listener.totals, listener.counts[-1], listener.counts) == ([130], 130, sorted(listener.counts))
     assert names_in(tmp_path) == ["out.mkv"]
 
 
@@ -48,7 +49,7 @@ def test_a_worker_seeks_to_its_range_without_reading_what_comes_before(film, cpu
 
     monkeypatch.setattr(ContainerSource, "_decode", watched)
     monkeypatch.setattr(ContainerSource, "_packet_index", lambda self: indexed.add(self) or index(self))
-    dispatch_job(lossless(film, tmp_path / "out.mkv", span=Span(50)), InTurn(cpu, 2), Ears(), resume=False)
+    dispatch_job(lossless(film, tmp_path / "out.mkv", span=Span(50)), InTurn(cpu, 2), Recorder(), resume=False)
     assert len(begun) == 2
     assert all(start and keyframe for start, keyframe in begun)
     assert len(indexed) == 1
@@ -84,7 +85,7 @@ def test_lossy_parts_join_into_one_sound_stream(film, cpu, tmp_path, monkeypatch
     assert beep_time(job.target) == beep_time(other)
     with av.open(str(job.target)) as container:
         packets = [packet for packet in container.demux(video=0) if packet.size]
-        assert all(packets[part.start].is_keyframe for part in split._carried.parts)
+        assert all(packets[part.start].is_keyframe for part in split._details.parts)
         if job.target.suffix == ".mp4":
             assert all(before.dts < after.dts <= after.pts for before, after in itertools.pairwise(packets))
             assert frames < 3 or any(before.pts > after.pts for before, after in itertools.pairwise(packets))
@@ -107,7 +108,10 @@ def test_joining_does_not_encode_again(film, cpu, tmp_path, monkeypatch):
 
     monkeypatch.setattr(SegmentEncoder, "encode", watched)
     dispatch_job(
-        Job(film, tmp_path / "out.mov", COPY, encoding=EncoderOptions(codec="mpeg4")), InTurn(cpu), Ears(), resume=False
+        Job(film, tmp_path / "out.mov", COPY, encoding=EncoderOptions(codec="mpeg4")),
+        InTurn(cpu),
+        Recorder(),
+        resume=False,
     )
     assert [data for _, _, data in packets_of(tmp_path / "out.mov", 0)] == made
 
@@ -152,7 +156,7 @@ def test_any_input_gives_the_frames_and_times_of_a_plain_run(cpu, tmp_path, name
 @pytest.mark.parametrize("guess", [70, 400])
 def test_a_wrong_guess_at_the_length_loses_nothing(film, plain, cpu, tmp_path, monkeypatch, guess):
     monkeypatch.setattr(ContainerSource, "survey", lambda self, stop: (guess, False))
-    dispatch_job(lossless(film, tmp_path / "out.mkv"), InTurn(cpu, 4), Ears(), resume=False)
+    dispatch_job(lossless(film, tmp_path / "out.mkv"), InTurn(cpu, 4), Recorder(), resume=False)
     assert content(tmp_path / "out.mkv") == plain
 
 
@@ -165,7 +169,7 @@ def test_numbered_images_can_be_split_unless_some_may_be_left_out(cpu, tmp_path)
     assert pixels_of(both(job, cpu)[2]) == pixels_of(job.target)
     with pytest.raises(OptionError, match="cannot be split"):
         dispatch_job(
-            replace(job, reading=InputOptions(keep_going=True), overwrite=True), InTurn(cpu), Ears(), resume=False
+            replace(job, reading=InputOptions(keep_going=True), overwrite=True), InTurn(cpu), Recorder(), resume=False
         )
 
 
@@ -173,7 +177,7 @@ def test_damage_fails_a_split_job_and_keep_going_reports_it_once(cpu, tmp_path):
     source = spoil(make(tmp_path / "in.mkv", 100, codec="ffv1", options={"level": "3", "slicecrc": "1"}), 71)
     job = lossless(source, tmp_path / "out.mkv", options=QUICK)
     with pytest.raises(UngrainError, match="damaged at frame 71"):
-        dispatch_job(job, InTurn(cpu), Ears(), resume=False)
+        dispatch_job(job, InTurn(cpu), Recorder(), resume=False)
     assert names_in(tmp_path) == ["in.mkv"]
     _, split, other = both(replace(job, reading=InputOptions(keep_going=True)), cpu)
     assert split.damaged
@@ -182,7 +186,7 @@ def test_damage_fails_a_split_job_and_keep_going_reports_it_once(cpu, tmp_path):
 
 def test_a_range_past_the_end_is_an_error(film, cpu, tmp_path):
     with pytest.raises(UngrainError, match="ends before frame 500"):
-        dispatch_job(lossless(film, tmp_path / "out.mkv", span=Span(500)), InTurn(cpu), Ears(), resume=True)
+        dispatch_job(lossless(film, tmp_path / "out.mkv", span=Span(500)), InTurn(cpu), Recorder(), resume=True)
     assert not names_in(tmp_path)
 
 
@@ -196,7 +200,7 @@ def test_a_worker_whose_encoder_writes_other_headers_is_refused(film, cpu, tmp_p
 
     monkeypatch.setattr(Coding, "taken_from", with_another_profile)
     with pytest.raises(UngrainError, match="w0 cannot take part: its encoder writes other headers"):
-        dispatch_job(Job(film, tmp_path / "out.mp4", COPY), InTurn(cpu), Ears(), resume=False)
+        dispatch_job(Job(film, tmp_path / "out.mp4", COPY), InTurn(cpu), Recorder(), resume=False)
 
 
 def test_x265_on_machines_with_different_cores_has_the_same_headers(film):

@@ -8,8 +8,8 @@ import pytest
 
 from tests.jobs.segments.support import (
     FLAGS,
-    Ears,
     InTurn,
+    Recorder,
     content,
     lossless,
     names_in,
@@ -21,12 +21,13 @@ from tests.jobs.segments.support import (
 from tests.video.clips import pixels_of
 from ungrain import UngrainError, denoise_file
 from ungrain.filters.options import Options
+from ungrain.jobs.api import dispatch_job
 from ungrain.jobs.output import AtomicOutput
-from ungrain.jobs.segments.parts import DamagedPart, PartWriter, read_part, read_units
+from ungrain.jobs.result import Provenance
+from ungrain.jobs.segments.parts import DamagedPart, PartWriter, read_packets, read_part
 from ungrain.jobs.span import Span
-from ungrain.jobs.workers.context import Provenance, WorkerContext
+from ungrain.jobs.workers.context import WorkerContext
 from ungrain.jobs.workers.pool import InProcessPool
-from ungrain.jobs.workers.select import dispatch_job
 from ungrain.video.containers.splice import splice
 
 
@@ -62,7 +63,7 @@ def job(film, solo, tmp_path, monkeypatch):
     """A job that failed with four parts of 20 frames saved."""
     job = lossless(shutil.copy(film, tmp_path / "in.mp4"), tmp_path / "out.mkv")
     part_every(monkeypatch, 20)
-    finish, ears = PartWriter.finish, Ears()
+    finish, listener = PartWriter.finish, Recorder()
 
     def until_full(self, part, **keywords):
         if part.start == 80:
@@ -72,22 +73,22 @@ def job(film, solo, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(PartWriter, "finish", until_full)
         with pytest.raises(UngrainError, match="the disk is full"):
-            dispatch_job(job, solo, ears, resume=True)
+            dispatch_job(job, solo, listener, resume=True)
     assert len(saved_parts(tmp_path)) == 4
-    assert "run the same command" in ears.notes[-1]
+    assert "run the same command" in listener.notes[-1]
     return job
 
 
-def resumed(job, crew):
-    ears = Ears()
-    result = dispatch_job(job, crew, ears, resume=True)
+def resumed(job, pool):
+    listener = Recorder()
+    result = dispatch_job(job, pool, listener, resume=True)
     assert names_in(job.target.parent) == ["in.mp4", "out.mkv"]
-    return result.reused, "\n".join(ears.warnings), ears
+    return result.reused, "\n".join(listener.warnings), listener
 
 
 def test_other_workers_may_finish_what_one_began(job, plain, cpu):
-    reused, warnings, ears = resumed(replace(job, options=replace(job.options, tune="off")), InTurn(cpu))
-    assert (reused, warnings, ears.counts[0]) == (80, "", 80)
+    reused, warnings, listener = resumed(replace(job, options=replace(job.options, tune="off")), InTurn(cpu))
+    assert (reused, warnings, listener.counts[0]) == (80, "", 80)
     assert content(job.target) == plain
 
 
@@ -111,7 +112,7 @@ def test_a_changed_byte_anywhere_in_a_part_is_noticed(job):
         with pytest.raises(DamagedPart):
             read_part(path, verify=True)
         with pytest.raises(DamagedPart):
-            list(read_units(path, key))
+            list(read_packets(path, key))
 
 
 def test_a_part_damaged_during_the_job_never_reaches_the_output(job, plain, solo, monkeypatch):
@@ -124,7 +125,7 @@ def test_a_part_damaged_during_the_job_never_reaches_the_output(job, plain, solo
     with monkeypatch.context() as patch:
         patch.setattr("ungrain.jobs.segments.run.splice", harmed_first)
         with pytest.raises(UngrainError, match="was damaged during the job"):
-            dispatch_job(job, solo, Ears(), resume=True)
+            dispatch_job(job, solo, Recorder(), resume=True)
     assert not job.target.exists()
     assert resumed(job, solo)[0] == 110
     assert content(job.target) == plain
@@ -170,21 +171,21 @@ def test_another_range_keeps_the_parts_within_it(job, plain, solo):
 
 
 def test_an_input_that_changes_during_the_job_fails_it(job, solo):
-    ears = Ears()
-    ears.advance = lambda done: os.utime(job.source, (5, 5))
+    listener = Recorder()
+    listener.advance = lambda done: os.utime(job.source, (5, 5))
     with pytest.raises(UngrainError, match="changed while it was being read"):
-        dispatch_job(job, solo, ears, resume=True)
+        dispatch_job(job, solo, listener, resume=True)
 
 
 def test_parts_from_another_device_give_a_note(job, solo, monkeypatch):
     monkeypatch.setattr(Provenance, "of", lambda backend: Provenance("cuda", "Some Card", "580", "0.1.0"))
-    reused, warnings, ears = resumed(job, solo)
+    reused, warnings, listener = resumed(job, solo)
     assert (reused, warnings) == (80, "")
-    assert "and Some Card (cuda, driver 580, ungrain 0.1.0), so a few pixels may differ" in ears.notes[-1]
+    assert "and Some Card (cuda, driver 580, ungrain 0.1.0), so a few pixels may differ" in listener.notes[-1]
 
 
 def test_a_second_run_on_the_same_output_stops_and_touches_nothing(job, plain, solo):
-    refusals, ears = [], Ears()
+    refusals, listener = [], Recorder()
 
     def meanwhile(backend, total):
         for resume in (True, False):
@@ -192,8 +193,8 @@ def test_a_second_run_on_the_same_output_stops_and_touches_nothing(job, plain, s
                 denoise_file(job.source, job.target, strength=0, resume=resume, overwrite=True, accelerators="cpu")
             refusals.append(refusal)
 
-    ears.begin = meanwhile
-    assert dispatch_job(job, solo, ears, resume=True).reused == 80
+    listener.begin = meanwhile
+    assert dispatch_job(job, solo, listener, resume=True).reused == 80
     assert len(refusals) == 2
     assert content(job.target) == plain
 
@@ -212,8 +213,8 @@ def test_where_locks_do_not_work_a_run_never_commits_the_file_of_another(tmp_pat
 
 def test_a_run_without_resume_spares_the_parts_until_it_succeeds(job, solo):
     with pytest.raises(UngrainError, match="ends before"):
-        dispatch_job(replace(job, span=Span(999)), solo, ears := Ears(), resume=False)
-    assert "only --resume would use" in ears.notes[0]
+        dispatch_job(replace(job, span=Span(999)), solo, listener := Recorder(), resume=False)
+    assert "only --resume would use" in listener.notes[0]
     assert len(saved_parts(job.target.parent)) == 4
-    dispatch_job(job, solo, Ears(), resume=False)
+    dispatch_job(job, solo, Recorder(), resume=False)
     assert names_in(job.target.parent) == ["in.mp4", "out.mkv"]

@@ -15,8 +15,9 @@ from tests.video.y4m_files import bodies, y4m
 from ungrain import denoise_file
 from ungrain._errors import UngrainError, UngrainWarning
 from ungrain.filters.options import Options
-from ungrain.jobs.file import Job, Listener, run_job
+from ungrain.jobs.run import run_job
 from ungrain.jobs.span import Span
+from ungrain.jobs.spec import Job, Listener
 from ungrain.runtime.storage import DeviceFile
 from ungrain.video.options import InputOptions
 

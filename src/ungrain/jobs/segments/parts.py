@@ -1,6 +1,6 @@
 """A part: the encoded frames of a stretch of the job, and what is known about them, in one file.
 
-The file holds units, each after a header, then a description in JSON, then a footer. It gets its name only when
+The file holds packets, each after a header, then a description in JSON, then a footer. It gets its name only when
 it is whole.
 """
 
@@ -22,7 +22,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ungrain.filters.analysis.scene_stats import Scene
-from ungrain.jobs.workers.context import Provenance
+from ungrain.jobs.output import flush_to_disk
+from ungrain.jobs.result import Provenance
 from ungrain.video.containers.splice import Packet, reordering
 
 FORMAT = 1  # of parts and of their manifest
@@ -30,7 +31,7 @@ SUFFIX, UNFINISHED_SUFFIX = ".part", ".unfinished"
 
 _MAGIC = b"ungrain part"
 _HEADER = struct.Struct("<qq?QQ")  # time, duration, whether a keyframe, bytes of data, bytes of alpha
-_FOOTER = struct.Struct("<QII12sI")  # bytes of units, their CRC-32, the description's CRC-32, the magic, the format
+_FOOTER = struct.Struct("<QII12sI")  # bytes of packets, their CRC-32, the description's CRC-32, the magic, the format
 _BLOCK = 1 << 22
 
 
@@ -44,7 +45,7 @@ class Part:
     start: int
     stop: int  # excluded
     is_last: bool  # whether the input ends with it
-    maker: Provenance
+    maker: Provenance  # the fields' names are stored in the file
     worker: str
     seconds: float
     losses: tuple[str, ...]  # what keep_going passed over
@@ -89,12 +90,14 @@ class PartWriter:
         self._times: list[int] = []
         self._checksum = 0
 
-    def write(self, unit: Packet) -> None:
-        header = _HEADER.pack(unit.pts, unit.duration, unit.is_keyframe, sum(map(len, unit.chunks)), len(unit.alpha))
-        for chunk in (memoryview(header), *unit.chunks, memoryview(unit.alpha)):
+    def write(self, packet: Packet) -> None:
+        header = _HEADER.pack(
+            packet.pts, packet.duration, packet.is_keyframe, sum(map(len, packet.chunks)), len(packet.alpha)
+        )
+        for chunk in (memoryview(header), *packet.chunks, memoryview(packet.alpha)):
             self._checksum = zlib.crc32(chunk, self._checksum)
             self._file.write(chunk)
-        self._times.append(unit.pts)
+        self._times.append(packet.pts)
 
     def finish(self, part: Part, *, durable: bool) -> Part:
         """`durable` parts outlast a power cut."""
@@ -103,7 +106,7 @@ class PartWriter:
         self._file.write(text + _FOOTER.pack(self._file.tell(), self._checksum, zlib.crc32(text), _MAGIC, FORMAT))
         self._file.flush()
         if durable:
-            os.fsync(self._file.fileno())
+            flush_to_disk(self._file.fileno())
         self._file.close()
         os.replace(self._path, self._path.with_name(part.name))
         return part
@@ -116,7 +119,7 @@ class PartWriter:
 
 
 def _description(file: BinaryIO) -> tuple[Part, int, int]:
-    """The part, and the length and checksum of its units. Leaves the file at their start."""
+    """The part, and the length and checksum of its packets. Leaves the file at their start."""
     end = file.seek(0, os.SEEK_END) - _FOOTER.size
     if end < 0:
         raise DamagedPart
@@ -147,8 +150,8 @@ def read_part(path: Path, *, verify: bool) -> Part:
     return part
 
 
-def read_units(path: Path, key: str) -> Iterator[Packet]:
-    """Damage may show only after the last unit."""
+def read_packets(path: Path, key: str) -> Iterator[Packet]:
+    """Damage may show only after the last packet."""
     with path.open("rb") as file:
         part, length, expected = _description(file)
         checksum = 0

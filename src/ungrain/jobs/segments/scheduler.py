@@ -12,13 +12,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ungrain.jobs.span import Span
 
-# In reaches. A cut costs about one reach of work, so a long range loses under 2% to it.
+# Lengths of a range, as multiples of the filter's reach: the shortest, a new worker's first, and one not worth cutting.
+# A cut costs about one reach of work, so a long range loses 1/64 to it. The others are choices, not measurements.
 _SHORTEST, _TRIAL, _LONG = 1, 16, 64
 _MIN_REACH = 8  # starting a decoder and an encoder costs something too
 _MAX_SECONDS = 300  # so that workers who join later, or slow down, soon get their due
 
 
-class Plan:
+class Scheduler:
     """`end` is where the input is thought to end. The range that reaches it is left open, in case that is wrong."""
 
     def __init__(self, span: Span, done: Iterable[Span], end: int | None, reach: int, *, seekable: bool) -> None:
@@ -49,7 +50,7 @@ class Plan:
         self._gaps = sorted([*self._gaps, span], key=lambda gap: gap.start)
 
     def take_all(self) -> Span:
-        """The first gap whole, for a worker who has no company."""
+        """The first gap whole, for a lone worker."""
         return self._gaps.pop(0)
 
     def take(self, worker: str, speeds: Mapping[str, float | None], owed: Sequence[int]) -> Span | None:

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ungrain import __version__
-from ungrain.jobs.file import Job
-from ungrain.jobs.output import hidden_beside, remove_folder
+from ungrain.jobs.output import flush_to_disk, hidden_beside, remove_folder
 from ungrain.jobs.segments.parts import FORMAT, SUFFIX, UNFINISHED_SUFFIX, DamagedPart, Part, read_part
 from ungrain.jobs.span import Span
+from ungrain.jobs.spec import Job
 from ungrain.jobs.workers.pool import WorkerUnusable
 from ungrain.video.info import join_words
 
@@ -73,7 +73,7 @@ def input_digest(files: Sequence[Path]) -> str:
 
 
 def manifest_of(job: Job, files: Sequence[Path], headers: str) -> dict[str, Any]:
-    """All that decides a part's content, but for its maker. A frame is the same whichever range is asked for."""
+    """All that decides a part's content, but for its provenance. A frame is the same whichever range is asked for."""
     options = asdict(job.options) | asdict(job.reading) | asdict(job.encoding)
     options["grain_table"] = job.grain_table is not None
     del options["tune"]
@@ -109,7 +109,7 @@ class PartFolder:
         with (self.path / _MANIFEST).open("x") as file:
             json.dump(manifest, file, indent=2)
             file.flush()
-            os.fsync(file.fileno())
+            flush_to_disk(file.fileno())
         return []
 
     def is_ready(self) -> bool:

@@ -1,4 +1,4 @@
-"""Carrying out one range: a single run of the filter, whose output is saved as a new part every few seconds."""
+"""The task of one range: a single run of the filter, whose output is saved as a new part every few seconds."""
 
 from __future__ import annotations
 
@@ -14,12 +14,14 @@ from numpy.typing import NDArray
 
 from ungrain._format import Planes
 from ungrain.filters.engine import Engine, Scene
-from ungrain.jobs.file import Job
+from ungrain.jobs.grain import GrainSampler
+from ungrain.jobs.result import Provenance, Timings
 from ungrain.jobs.segments.parts import Part, PartWriter
 from ungrain.jobs.segments.store import FileFingerprint, PartFolder, unseen
 from ungrain.jobs.span import Span
-from ungrain.jobs.transcode import Timings, Transcode
-from ungrain.jobs.workers.context import Provenance, WorkerContext
+from ungrain.jobs.spec import Job
+from ungrain.jobs.transcode import Transcode
+from ungrain.jobs.workers.context import WorkerContext
 from ungrain.jobs.workers.pool import Emit, WorkerUnusable
 from ungrain.video.containers.decoder import ContainerSource
 from ungrain.video.containers.index import SeekPoint
@@ -28,25 +30,25 @@ from ungrain.video.handles import wrap_os_errors
 from ungrain.video.info import Frame, Sink, Source
 from ungrain.video.opening import open_source
 
-_NEWS_SECONDS = 0.2
+_PROGRESS_SECONDS = 0.2
 
 
-class Progress:
-    """Tells how many frames are done, a few times a second."""
+class ProgressEmitter:
+    """Reports how many frames are done, a few times a second."""
 
-    def __init__(self, tell: Emit, before: int = 0) -> None:
-        self._tell, self._before = tell, before
+    def __init__(self, emit: Emit, before: int = 0) -> None:
+        self._emit, self._before = emit, before
         self._due = 0.0
 
     def __call__(self, frames: int) -> None:
         if (now := time.monotonic()) >= self._due:
-            self._due = now + _NEWS_SECONDS
-            self._tell("frames", self._before + frames)
+            self._due = now + _PROGRESS_SECONDS
+            self._emit("frames", self._before + frames)
 
 
 class RangeDone(NamedTuple):
     parts: list[Part]  # none if the input ends before the range
-    tally: Timings
+    timings: Timings
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -55,14 +57,14 @@ class RangeTask:
     span: Span
     folder: PartFolder
     coding: Coding
-    sighting: FileFingerprint
+    fingerprint: FileFingerprint
     landmarks: dict[int, SeekPoint]
     expected_frames: int | None  # of the whole job
     part_seconds: float
 
-    def __call__(self, workshop: WorkerContext, tell: Emit) -> RangeDone:
-        tell("frames", 0)
-        self.sighting.confirm()
+    def __call__(self, context: WorkerContext, emit: Emit) -> RangeDone:
+        emit("frames", 0)
+        self.fingerprint.confirm()
         if not self.folder.is_ready():
             raise unseen(self.folder.path)
         with wrap_os_errors("read", str(self.folder.path)):
@@ -70,17 +72,19 @@ class RangeTask:
         rest = Span(parts[-1].stop, self.span.stop) if parts else self.span
         if rest.start == rest.stop or (parts and parts[-1].is_last):
             return RangeDone(parts, Timings())
-        with open_source(self.job.source, self.job.reading) as source:
+        with contextlib.ExitStack() as stack:
+            source = stack.enter_context(open_source(self.job.source, self.job.reading))
             if isinstance(source, ContainerSource):
                 source.landmarks = self.landmarks
-            engine = workshop.engine(self.job, source.info, self.expected_frames)
-            sink = _PartSink(self, rest, source, engine, workshop)
-            pipeline = Transcode(source, engine, sink, *rest, run=sink.run_engine)
-            tally = pipeline.run(Progress(tell, rest.start - self.span.start))
-        return RangeDone(parts + sink.parts, tally)
+            loan = context.engines.lend(context.backend(), source.info.layout, self.job.options, self.expected_frames)
+            engine = stack.enter_context(loan)
+            sink = _PartSink(self, rest, source, engine, context)
+            transcode = Transcode(source, engine, sink, *rest, run=sink.run_engine)
+            timings = transcode.run(ProgressEmitter(emit, rest.start - self.span.start))
+        return RangeDone(parts + sink.parts, timings)
 
 
-class _Mark(NamedTuple):
+class _Boundary(NamedTuple):
     """Where a part is to end, and what the engine found in its frames."""
 
     stop: int
@@ -91,9 +95,10 @@ class _Mark(NamedTuple):
 class _PartSink(Sink):
     """The engine's thread decides where parts end, since only it may ask the engine. The writing thread follows."""
 
-    def __init__(self, task: RangeTask, span: Span, source: Source, engine: Engine, workshop: WorkerContext) -> None:
-        self._task, self._span, self._source, self._engine, self._workshop = task, span, source, engine, workshop
-        self._marks: deque[_Mark] = deque()
+    def __init__(self, task: RangeTask, span: Span, source: Source, engine: Engine, context: WorkerContext) -> None:
+        self._task, self._span, self._source, self._engine, self._context = task, span, source, engine, context
+        self._grain = GrainSampler(engine, source.info, task.job) if task.job.grain_table else None
+        self._boundaries: deque[_Boundary] = deque()
         self._start = self._next = span.start
         self._open: tuple[SegmentEncoder, PartWriter] | None = None
         self._began = time.perf_counter()
@@ -103,23 +108,23 @@ class _PartSink(Sink):
         self, frames: Iterable[Planes], first: int, start: int, stop: int | None
     ) -> Generator[Planes, None, None]:
         end, due = start, time.monotonic() + self._task.part_seconds
-        with contextlib.closing(self._engine.run(frames, first, start, stop)) as results:
+        with contextlib.closing((self._grain or self._engine).run(frames, first, start, stop)) as results:
             for planes in results:
                 end += 1
                 if time.monotonic() >= due:
-                    self._mark(end)
+                    self._end_part(end)
                     due = time.monotonic() + self._task.part_seconds
                 yield planes
-        self._mark(end)
+        self._end_part(end)
 
     def write(self, frame: Frame) -> None:
         # A part is saved when the next frame comes, since only then is it known not to be the last.
-        if self._marks and self._marks[0].stop == self._next:
+        if self._boundaries and self._boundaries[0].stop == self._next:
             self._save(is_last=False)
         with wrap_os_errors("write", str(self._task.folder.path)):
-            coder, writer = self._open = self._open or self._begin()
-            for unit in coder.encode(frame):
-                writer.write(unit)
+            encoder, writer = self._open = self._open or self._begin()
+            for packet in encoder.encode(frame):
+                writer.write(packet)
         self._next += 1
 
     def finish(self) -> None:
@@ -127,28 +132,29 @@ class _PartSink(Sink):
 
     def close(self) -> None:
         if self._open:
-            (coder, writer), self._open = self._open, None
+            (encoder, writer), self._open = self._open, None
             writer.discard()
-            coder.close()
+            encoder.close()
 
-    def _mark(self, stop: int) -> None:
-        self._marks.append(_Mark(stop, self._engine.take_scenes(stop), self._workshop.take_evidence()))
+    def _end_part(self, stop: int) -> None:
+        evidence = [self._grain.take_evidence()] if self._grain else []
+        self._boundaries.append(_Boundary(stop, self._engine.take_scenes(stop), evidence))
 
     def _begin(self) -> tuple[SegmentEncoder, PartWriter]:
-        coder = SegmentEncoder(self._task.coding)
-        if coder.headers != self._task.coding.headers:
-            coder.close()
+        encoder = SegmentEncoder(self._task.coding)
+        if encoder.headers != self._task.coding.headers:
+            encoder.close()
             raise WorkerUnusable(
                 "its encoder writes other headers than the job's: install the same PyAV on every machine"
             )
-        return coder, PartWriter(self._task.folder.path)
+        return encoder, PartWriter(self._task.folder.path)
 
     def _save(self, *, is_last: bool) -> None:
         assert self._open is not None
-        (coder, writer), mark, folder = self._open, self._marks.popleft(), self._task.folder
+        (encoder, writer), boundary, folder = self._open, self._boundaries.popleft(), self._task.folder
         with wrap_os_errors("write", str(folder.path)):
-            for unit in coder.encode(None):
-                writer.write(unit)
+            for packet in encoder.encode(None):
+                writer.write(packet)
             began, self._began = self._began, time.perf_counter()
             part = Part(
                 key=folder.key,
@@ -156,11 +162,11 @@ class _PartSink(Sink):
                 stop=self._next,
                 is_last=is_last,
                 maker=Provenance.of(self._engine.backend),
-                worker=self._workshop.name,
+                worker=self._context.name,
                 seconds=self._began - began,
                 losses=tuple(self._source.losses),
-                scenes=tuple(mark.scenes),
-                evidence=mark.evidence,
+                scenes=tuple(boundary.scenes),
+                evidence=boundary.evidence,
             )
             self.parts.append(writer.finish(part, durable=folder.lasting))
         self._start = self._next

@@ -11,12 +11,11 @@ from ungrain._errors import UngrainError
 from ungrain.filters.analysis.profile import Profile
 from ungrain.filters.analysis.scene_stats import Scene, joined
 from ungrain.filters.meter import Meter
-from ungrain.jobs.file import Listener
-from ungrain.jobs.output import AtomicOutput, check_targets
+from ungrain.jobs.output import SideFile
 from ungrain.jobs.span import Span
+from ungrain.jobs.spec import Listener
 from ungrain.jobs.tools.plots import check_plot, draw_plot
 from ungrain.runtime import Backend
-from ungrain.video.handles import wrap_os_errors
 from ungrain.video.info import VideoInfo
 from ungrain.video.opening import open_source
 from ungrain.video.options import InputOptions
@@ -43,8 +42,7 @@ def measure(
         source.check(span.stop)
         if plot is not None:
             check_plot(plot)
-            check_targets([plot], source.files(), overwrite=overwrite)
-            draft = stack.enter_context(AtomicOutput(plot, overwrite=overwrite))
+            picture = stack.enter_context(SideFile(plot, source.files(), overwrite=overwrite))
         backend = get_backend()
         meter, profile = Meter(backend, source.info.layout), Profile(source.info.layout)
         listener.begin(backend, span.length(source.estimate))
@@ -64,7 +62,5 @@ def measure(
         if span.stop is not None and scenes[-1].end < span.stop:
             listener.warn(f"{source.name} has only {scenes[-1].end} frames, so the range ends there")
         if plot is not None:
-            with wrap_os_errors("write", str(plot)):
-                draft.path.write_bytes(draw_plot(profile.charts(), [scene.start for scene in scenes[1:]]))
-            draft.commit(source.files())
+            picture.write(draw_plot(profile.charts(), [scene.start for scene in scenes[1:]]))
         return Measurement(source.info, scenes)

@@ -14,8 +14,9 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
+from ungrain._device_spec import DeviceSpec
 from ungrain._errors import UngrainError
-from ungrain.jobs.workers.pool import DeviceSpec, Emit, Task, TaskHandle, WorkerPool, WorkerUnusable
+from ungrain.jobs.workers.pool import Emit, Task, TaskHandle, WorkerPool, WorkerUnusable
 from ungrain.jobs.workers.processes import names_for, start_worker, stop_worker
 from ungrain.jobs.workers.worker import LOOPBACK, QUIET_DASK, run_on_dask
 
@@ -41,7 +42,7 @@ def _first_line(error: BaseException) -> str:
 @dataclass
 class _DaskTask:
     pickled: bytes
-    hear: Emit
+    on_event: Emit
     worker: str | None
     outcome: Future[Any]
     key: str = ""
@@ -49,12 +50,12 @@ class _DaskTask:
 
 
 class Cluster(WorkerPool):
-    """The workers of the scheduler at `address`. With no seat, each opens what its own environment says."""
+    """The workers of the scheduler at `address`. With no `spec`, each opens what its own environment says."""
 
-    def __init__(self, address: str, seat: DeviceSpec | None) -> None:
+    def __init__(self, address: str, spec: DeviceSpec | None) -> None:
         if find_spec("distributed") is None:
             raise UngrainError("--cluster needs Dask: pip install 'ungrain[cluster]'")
-        self._address, self._seat = address, seat
+        self._address, self._spec = address, spec
         self._stack = contextlib.ExitStack()
         self._client: Any = None
         self._topic = f"ungrain-{uuid.uuid4().hex}"
@@ -72,17 +73,17 @@ class Cluster(WorkerPool):
             raise self._lost(error) from None
         return workers
 
-    def submit(self, worker: str, task: Task, hear: Emit) -> TaskHandle:
-        errand = _DaskTask(pickle.dumps(task), hear, worker, Future())
-        self._send(errand)
-        return TaskHandle(errand.outcome, lambda: self._withdraw(errand))
+    def submit(self, worker: str, task: Task, on_event: Emit) -> TaskHandle:
+        remote = _DaskTask(pickle.dumps(task), on_event, worker, Future())
+        self._send(remote)
+        return TaskHandle(remote.outcome, lambda: self._withdraw(remote))
 
     def close(self) -> None:
         self._running.clear()
         self._stack.close()
 
     def _connect(self) -> None:
-        from distributed import Client
+        from distributed import Client  # optional
 
         for logger in ("distributed", "distributed.client"):  # Dask gives the second a level of its own
             self._stack.enter_context(_silenced(logger))
@@ -94,7 +95,7 @@ class Cluster(WorkerPool):
             Client.__init__(client, self._address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except Exception as error:
             raise WorkerUnusable(f"cannot reach a Dask scheduler at {self._address}: {_first_line(error)}") from None
-        client.subscribe_topic(self._topic, self._hear)
+        client.subscribe_topic(self._topic, self._on_event)
         self._client = client
 
     def _start_scheduler(self) -> None:
@@ -103,18 +104,18 @@ class Cluster(WorkerPool):
     def _lost(self, error: BaseException) -> WorkerUnusable:
         return WorkerUnusable(f"lost the Dask scheduler at {self._address}: {_first_line(error)}")
 
-    def _send(self, errand: _DaskTask) -> None:
-        errand.key = key = f"ungrain-{uuid.uuid4().hex}"
-        self._running[key] = errand
+    def _send(self, remote: _DaskTask) -> None:
+        remote.key = key = f"ungrain-{uuid.uuid4().hex}"
+        self._running[key] = remote
         # The range was cut to suit its worker, but any other may retry it.
-        place = {"workers": [errand.worker], "allow_other_workers": True} if errand.worker else {}
-        errand.future = self._client.submit(run_on_dask, errand.pickled, self._seat, self._topic, key=key, **place)
-        errand.future.add_done_callback(lambda future: self._settle(key, future))
+        place = {"workers": [remote.worker], "allow_other_workers": True} if remote.worker else {}
+        remote.future = self._client.submit(run_on_dask, remote.pickled, self._spec, self._topic, key=key, **place)
+        remote.future.add_done_callback(lambda future: self._settle(key, future))
 
-    def _withdraw(self, errand: _DaskTask) -> bool:
+    def _withdraw(self, remote: _DaskTask) -> bool:
         """False if it has ended already."""
-        if self._running.pop(errand.key, None):
-            errand.future.release()
+        if self._running.pop(remote.key, None):
+            remote.future.release()
             return True
         return False
 
@@ -123,22 +124,22 @@ class Cluster(WorkerPool):
         orphans = [each for each in list(self._running.values()) if each.worker and each.worker not in workers]
         if orphans and workers:
             placed = {key for keys in self._client.processing().values() for key in keys}
-            for errand in orphans:
-                if errand.key not in placed and not errand.future.done() and self._withdraw(errand):
-                    errand.worker = None
-                    self._send(errand)
+            for remote in orphans:
+                if remote.key not in placed and not remote.future.done() and self._withdraw(remote):
+                    remote.worker = None
+                    self._send(remote)
 
-    def _hear(self, event: tuple[float, Sequence[Any]]) -> None:
+    def _on_event(self, event: tuple[float, Sequence[Any]]) -> None:
         key, kind, value = event[1]
-        if errand := self._running.get(key):
-            errand.hear(kind, value)
+        if remote := self._running.get(key):
+            remote.on_event(kind, value)
 
     def _settle(self, key: str, future: Any) -> None:
-        from distributed import KilledWorker
+        from distributed import KilledWorker  # optional
 
-        if (errand := self._running.pop(key, None)) is None:
+        if (remote := self._running.pop(key, None)) is None:
             return
-        outcome = errand.outcome
+        outcome = remote.outcome
         try:
             outcome.set_result(pickle.loads(future.result()))
         except KilledWorker:
@@ -157,17 +158,17 @@ def _close(closable: Any) -> None:
 
 
 class LocalCluster(Cluster):
-    """A scheduler in this process and a worker for each seat, all on loopback. A worker that dies is replaced."""
+    """A scheduler in this process and a worker for each device, all on loopback. A worker that dies is replaced."""
 
-    def __init__(self, seats: Sequence[DeviceSpec]) -> None:
+    def __init__(self, specs: Sequence[DeviceSpec]) -> None:
         super().__init__(LOOPBACK, None)
-        self._seats = dict(zip(names_for(seats), seats, strict=True))
+        self._specs = dict(zip(names_for(specs), specs, strict=True))
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
 
     def workers(self) -> list[str]:
         is_starting = self._client is None
         workers = super().workers()
-        while is_starting and len(workers) < len(self._seats):
+        while is_starting and len(workers) < len(self._specs):
             for name, process in self._processes.items():
                 if process.poll() is not None:
                     raise WorkerUnusable(f"the worker {name} did not start (status {process.returncode})")
@@ -176,7 +177,7 @@ class LocalCluster(Cluster):
         for name, process in self._processes.items():
             if process.poll() is not None:
                 stop_worker(process)
-                self._processes[name] = start_worker(name, self._seats[name], self._address)
+                self._processes[name] = start_worker(name, self._specs[name], self._address)
         return workers
 
     def close(self) -> None:
@@ -185,7 +186,7 @@ class LocalCluster(Cluster):
         super().close()
 
     def _start_scheduler(self) -> None:
-        import dask
+        import dask  # optional
         import distributed
 
         with dask.config.set(QUIET_DASK):
@@ -200,5 +201,5 @@ class LocalCluster(Cluster):
         self._stack.callback(_close, cluster)
         cluster.loop.add_callback(cluster.scheduler.http_server.stop)  # Dask opens it even with no dashboard
         self._address = cluster.scheduler_address
-        for name, seat in self._seats.items():
-            self._processes[name] = start_worker(name, seat, self._address)
+        for name, spec in self._specs.items():
+            self._processes[name] = start_worker(name, spec, self._address)

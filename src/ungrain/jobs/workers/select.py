@@ -2,87 +2,52 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
+from ungrain._device_spec import ALL, DeviceSpec, environment_device, is_all
 from ungrain._errors import OptionError
-from ungrain.jobs.workers.pool import DeviceSpec, InProcessPool, WorkerPool
-
-if TYPE_CHECKING:
-    from ungrain.jobs.file import Job, Listener, Result
+from ungrain.jobs.workers.pool import InProcessPool, WorkerPool
 
 
-def open_pool(
-    accelerators: Sequence[str] | str | None, device: Sequence[str] | str | None, cluster: str | None
-) -> WorkerPool:
+def open_pool(spec: DeviceSpec, cluster: str | None) -> WorkerPool:
     """The workers that -A, -d and --cluster ask for."""
-    named = [str(each) for each in (device if isinstance(device, list | tuple) else [device]) if each is not None]
     if cluster is not None and not (isinstance(cluster, str) and cluster.strip()):
         raise OptionError(f"cluster must be local or a scheduler's address, such as tcp://head:8786, not {cluster!r}")
     if cluster is not None and cluster.strip().lower() != "local":
-        from ungrain.jobs.workers.dask import Cluster
+        from ungrain.jobs.workers.dask import Cluster  # for start-up time
 
-        if named[1:] or any(map(_is_all, named)):
+        if spec.is_several:
             raise OptionError("each worker of a cluster has one device: start a worker for each, and leave out -d")
-        return Cluster(cluster.strip(), _checked(accelerators, *named) if named or accelerators else None)
+        return Cluster(cluster.strip(), _checked(spec) if spec.devices or spec.accelerators else None)
 
-    from_environment = os.environ.get("UNGRAIN_DEVICE", "").strip()
-    if not named and (_is_all(from_environment) or (cluster and not from_environment)):
-        named = ["all"]
-    if not cluster and not named[1:] and not any(map(_is_all, named)):
-        return InProcessPool.on(DeviceSpec(accelerators, *named))
-    seats = [seat for name in named or [from_environment] for seat in _seats(accelerators, name)]
+    if not spec.devices and (cluster or is_all(environment_device())):
+        spec = spec._replace(devices=[environment_device() or ALL])
+    if not cluster and not spec.is_several:
+        return InProcessPool.on(spec)
+    specs = [single for device in spec.devices for single in _expanded(spec._replace(devices=[device]))]
     if cluster:
-        from ungrain.jobs.workers.dask import LocalCluster
+        from ungrain.jobs.workers.dask import LocalCluster  # for start-up time
 
-        return LocalCluster(seats)
-    from ungrain.jobs.workers.processes import Processes
+        return LocalCluster(specs)
+    from ungrain.jobs.workers.processes import Processes  # for start-up time
 
-    return Processes(seats) if seats[1:] else InProcessPool.on(seats[0])
-
-
-def _is_all(device: str) -> bool:
-    return device.strip().lower() == "all"
+    return Processes(specs) if specs[1:] else InProcessPool.on(specs[0])
 
 
-def _checked(accelerators: Sequence[str] | str | None, device: str | None = None) -> DeviceSpec:
+def _checked(spec: DeviceSpec) -> DeviceSpec:
     """A wrong name is refused here, before any worker starts."""
-    from ungrain.runtime import Device
+    from ungrain.runtime import Device  # for start-up time
     from ungrain.runtime.internal import named_accelerators
 
-    names = None if accelerators is None else [str(each) for each in named_accelerators(accelerators) or ()]
-    return DeviceSpec(names, device if device is None else str(Device.parse(device)))
+    names = None if spec.accelerators is None else [str(each) for each in named_accelerators(spec.accelerators) or ()]
+    return DeviceSpec(names, [str(Device.parse(device)) for device in spec.devices])
 
 
-def _seats(accelerators: Sequence[str] | str | None, device: str) -> list[DeviceSpec]:
-    if not _is_all(device):
-        return [_checked(accelerators, device)]
-    from ungrain.runtime import list_devices
+def _expanded(spec: DeviceSpec) -> list[DeviceSpec]:
+    """One for each worker."""
+    if not spec.is_several:
+        return [_checked(spec)]
+    from ungrain.runtime import list_devices  # for start-up time
     from ungrain.runtime.internal import named_accelerators
 
-    gpus = list_devices(named_accelerators(accelerators)).gpus()
-    return [DeviceSpec([str(gpu.accelerator)], str(gpu.selector)) for gpu in gpus] or [
-        _checked(accelerators, "default")
-    ]
-
-
-def dispatch_job(job: Job, crew: WorkerPool, listener: Listener, *, resume: bool) -> Result:
-    """As one plain run where that will do, and otherwise in parts."""
-    from ungrain.jobs.file import run_job
-    from ungrain.jobs.output import hidden_beside, remove_folder
-
-    saved, scratch = hidden_beside(job.target, "parts"), hidden_beside(job.target, "scratch")
-    if not resume and os.path.isdir(saved):
-        listener.note(f"an earlier run saved parts of {job.target}, which only --resume would use")
-    if isinstance(crew, InProcessPool) and not resume:
-        result = run_job(job, crew.workshop, listener)
-    else:
-        from ungrain.jobs.segments.run import SplitRun
-
-        result = SplitRun(job, listener, crew, resume=resume).execute()
-    for folder in (saved, scratch):  # what runs that were killed have left
-        with contextlib.suppress(OSError):
-            remove_folder(folder)
-    return result
+    gpus = list_devices(named_accelerators(spec.accelerators)).gpus()
+    specs = [DeviceSpec([str(gpu.accelerator)], [str(gpu.selector)]) for gpu in gpus]
+    return specs or [_checked(spec._replace(devices=["default"]))]

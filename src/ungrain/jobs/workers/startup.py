@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
+
+from ungrain._device_spec import DeviceSpec
 
 if TYPE_CHECKING:
     from ungrain.runtime import Backend
 
 
-def start_backend(accelerators: Sequence[str] | str | None, device: str | None) -> Future[Backend]:
+def start_backend(spec: DeviceSpec) -> Future[Backend]:
     """`open_backend` in the background. The future raises what it would have."""
+    device = spec.device
     future: Future[Backend] = Future()
 
     def work() -> None:
         try:
-            from ungrain.runtime import open_backend
+            from ungrain.runtime import open_backend  # for start-up time
 
-            future.set_result(open_backend(accelerators, device))
+            future.set_result(open_backend(spec.accelerators, device))
         except BaseException as error:
             future.set_exception(error)
 

@@ -9,14 +9,13 @@ import sys
 import threading
 from functools import partial
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
+from ungrain._device_spec import DeviceSpec
 from ungrain._errors import UngrainError
-from ungrain.jobs.workers.pool import DeviceSpec, Task, attempt
+from ungrain.jobs.workers.context import WorkerContext
+from ungrain.jobs.workers.pool import Task, attempt
 from ungrain.jobs.workers.startup import start_backend
-
-if TYPE_CHECKING:
-    from ungrain.jobs.workers.context import WorkerContext
 
 LOOPBACK = "127.0.0.1"
 QUIET_DASK = {
@@ -27,16 +26,16 @@ QUIET_DASK = {
 }
 _SWITCH_SECONDS = 0.0005  # as in the command: a thread's default wait for its turn is five frames on a GPU
 
-_own_seat = DeviceSpec()
-_workshops: dict[str, WorkerContext] = {}
+_own_spec = DeviceSpec()
+_contexts: dict[str, WorkerContext] = {}
 _one_at_a_time = threading.Lock()  # a Dask worker may have several threads, and has one device
 
 
 def main() -> None:
     """The body of `start_worker`'s process."""
-    global _own_seat
-    name, seat, scheduler = json.loads(sys.argv[2])
-    _own_seat = DeviceSpec(*seat)
+    global _own_spec
+    name, spec, scheduler = json.loads(sys.argv[2])
+    _own_spec = DeviceSpec(*spec)
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a library that prints must not write into the replies
     tasks: SimpleQueue[Task] = SimpleQueue()
@@ -44,9 +43,9 @@ def main() -> None:
     if scheduler:
         _serve_dask(name, scheduler)
         _leave()
-    workshop, lock = _workshop(name, _own_seat), threading.Lock()
+    context, lock = _context(name, _own_spec), threading.Lock()
 
-    def tell(kind: str, value: Any) -> None:
+    def emit(kind: str, value: Any) -> None:
         with lock:
             try:
                 pickle.dump((kind, value), replies)
@@ -55,7 +54,7 @@ def main() -> None:
                 _leave()
 
     while True:
-        tell("outcome", attempt(tasks.get(), workshop, tell))
+        emit("outcome", attempt(tasks.get(), context, emit))
 
 
 def _take_tasks(tasks: SimpleQueue[Task]) -> None:
@@ -74,20 +73,18 @@ def _leave() -> NoReturn:
     os._exit(0)
 
 
-def _workshop(name: str, seat: DeviceSpec) -> WorkerContext:
+def _context(name: str, spec: DeviceSpec) -> WorkerContext:
     """The process keeps one, and with it one engine."""
-    key = repr(seat)
-    if key not in _workshops:
-        from ungrain.jobs.workers.context import WorkerContext
-
+    key = repr(spec)
+    if key not in _contexts:
         sys.setswitchinterval(_SWITCH_SECONDS)
-        _workshops.clear()
-        _workshops[key] = WorkerContext(lambda: start_backend(*seat).result(), name)
-    return _workshops[key]
+        _contexts.clear()
+        _contexts[key] = WorkerContext(lambda: start_backend(spec).result(), name)
+    return _contexts[key]
 
 
 def _serve_dask(name: str, scheduler: str) -> None:
-    import asyncio
+    import asyncio  # for start-up time, and Dask is optional
     import logging
 
     import dask
@@ -104,18 +101,18 @@ def _serve_dask(name: str, scheduler: str) -> None:
         asyncio.run(serve())
 
 
-def run_on_dask(pickled: bytes, seat: DeviceSpec | None, topic: str) -> bytes:
+def run_on_dask(pickled: bytes, spec: DeviceSpec | None, topic: str) -> bytes:
     """Tasks and outcomes travel as bytes, so that the scheduler need import nothing heavy."""
-    from distributed import get_worker
+    from distributed import get_worker  # optional
 
     worker = get_worker()
     with _one_at_a_time:
-        workshop = _workshop(str(worker.name), seat or _own_seat)
-        tell = partial(_tell_dask, worker, worker.get_current_task(), topic)
-        return pickle.dumps(attempt(pickle.loads(pickled), workshop, tell))
+        context = _context(str(worker.name), spec or _own_spec)
+        emit = partial(_emit_on_dask, worker, worker.get_current_task(), topic)
+        return pickle.dumps(attempt(pickle.loads(pickled), context, emit))
 
 
-def _tell_dask(worker: Any, key: str, topic: str, kind: str, value: Any) -> None:
+def _emit_on_dask(worker: Any, key: str, topic: str, kind: str, value: Any) -> None:
     # Dask cannot stop a thread. It only marks the task, when its client cancels it or is gone.
     task = worker.state.tasks.get(key)
     if task is None or task.state == "cancelled" or worker.status.name.startswith("clos"):

@@ -16,8 +16,8 @@ from ungrain import OptionError
 from ungrain._format import Layout
 from ungrain.cli import main
 from ungrain.filters.options import Options
-from ungrain.jobs.file import Listener
-from ungrain.jobs.tools.positions import Position, clock_time
+from ungrain.jobs.positions import Position, clock_time
+from ungrain.jobs.spec import Listener
 from ungrain.jobs.tools.preview.making import Preview, write_preview
 from ungrain.jobs.tools.preview.pictures import picture_of, pixel_aspect
 from ungrain.jobs.tools.preview.variants import command_line, variants_around

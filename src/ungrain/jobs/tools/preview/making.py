@@ -14,16 +14,15 @@ from ungrain.filters.analysis.profile import Profile
 from ungrain.filters.engine import Engine, reach
 from ungrain.filters.meter import Meter
 from ungrain.filters.options import Options
-from ungrain.jobs.file import Listener
-from ungrain.jobs.output import AtomicOutput, check_targets
-from ungrain.jobs.tools.positions import Position
+from ungrain.jobs.output import SideFile
+from ungrain.jobs.positions import Position
+from ungrain.jobs.spec import Listener
 from ungrain.jobs.tools.preview.page import ShownFrame, page_html
 from ungrain.jobs.tools.preview.pictures import Picture, picture_of, png, side_by_side
 from ungrain.jobs.tools.preview.sampling import Sample, most_different, sample_frames
 from ungrain.jobs.tools.preview.variants import Variant, check_strength, command_line, variants_around
 from ungrain.runtime import Backend
 from ungrain.video.containers.excerpts import Excerpt, around_frame, around_time
-from ungrain.video.handles import wrap_os_errors
 from ungrain.video.info import Source
 from ungrain.video.opening import is_stream, open_source
 from ungrain.video.options import InputOptions
@@ -58,8 +57,7 @@ def write_preview(preview: Preview, get_backend: Callable[[], Backend], listener
     """Returns the numbers of the frames shown."""
     with contextlib.ExitStack() as stack:
         source = stack.enter_context(open_source(preview.source, preview.reading))
-        check_targets([preview.target], source.files(), overwrite=preview.overwrite)
-        draft = stack.enter_context(AtomicOutput(preview.target, overwrite=preview.overwrite))
+        file = stack.enter_context(SideFile(preview.target, source.files(), overwrite=preview.overwrite))
         backend, layout = get_backend(), source.info.layout
         is_page = preview.target.suffix.lower() != ".png"
 
@@ -91,9 +89,7 @@ def write_preview(preview: Preview, get_backend: Callable[[], Backend], listener
             content = _page(preview, source, samples, variants, list(shown.values()))
         else:
             content = png(side_by_side([(each.before, each.after[0]) for each in shown.values()]))
-        with wrap_os_errors("write", str(preview.target)):
-            draft.path.write_bytes(content)
-        draft.commit(source.files())
+        file.write(content)
         return list(shown)
 
 

@@ -11,8 +11,8 @@ from string import Template
 from typing import NamedTuple
 
 from ungrain.filters.analysis.profile import Chart
+from ungrain.jobs.positions import clock_time
 from ungrain.jobs.tools.plots import chart_svg
-from ungrain.jobs.tools.positions import clock_time
 from ungrain.jobs.tools.preview.pictures import Picture, pixel_aspect, png
 from ungrain.jobs.tools.preview.variants import Variant
 from ungrain.video.convert import describe

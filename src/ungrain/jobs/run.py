@@ -1,0 +1,217 @@
+"""Running a job: the checks and the output that every run has, and the plain run in one piece."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ungrain._errors import UngrainError
+from ungrain._format import output_layout
+from ungrain.jobs.checks import check_memory, check_space, expected_size, size_in_words
+from ungrain.jobs.output import AtomicOutput, check_targets
+from ungrain.jobs.result import JobResult, Provenance, RunOutput, Timings
+from ungrain.jobs.span import Span
+from ungrain.jobs.spec import Job, Listener
+from ungrain.jobs.transcode import Transcode
+from ungrain.jobs.workers.context import WorkerContext
+from ungrain.video.formats.raw import describe_raw
+from ungrain.video.handles import STANDARD_STREAM
+from ungrain.video.info import FULL_RANGE, Sink, Source, Trim, VideoInfo
+from ungrain.video.numbering import Numbering
+from ungrain.video.opening import is_stream, open_sink, open_source, output_suffix, warn_of_bare_video
+from ungrain.video.options import IMAGE_CODECS
+
+if TYPE_CHECKING:
+    from ungrain.filters.engine import Scene
+    from ungrain.runtime import Backend
+
+_LIMITING_SHARE = 0.3  # of the time: a stage that keeps the filter waiting for longer is named
+_NOTICEABLE_SECONDS = 0.25
+_MAX_LOSSES_SHOWN = 5
+
+
+def run_job(job: Job, backend: Callable[[], Backend] | WorkerContext, listener: Listener) -> JobResult:
+    """Check all that can be checked, then denoise. `backend` is asked for as late as possible."""
+    return _PlainRun(job, listener, backend if isinstance(backend, WorkerContext) else WorkerContext(backend)).execute()
+
+
+class Run(ABC):
+    """All of a job that comes before and after the frames."""
+
+    def __init__(self, job: Job, listener: Listener) -> None:
+        self._job, self._listener, self._stack = job, listener, contextlib.ExitStack()
+        self._span = job.span or Span()
+        self._warnings: list[str] = []
+        self._output: AtomicOutput | None = None
+
+    def execute(self) -> JobResult:
+        try:
+            with self._stack:
+                return self._execute()
+        except MemoryError:
+            advice = "close other programs, or try --preset fast"
+            raise UngrainError(f"not enough memory for {self._job.source}: {advice}") from None
+
+    @abstractmethod
+    def _process(self, source: Source, sink: Sink, info: VideoInfo, total: int | None) -> RunOutput:
+        """Fill, finish and close the sink, whose frames `info` describes."""
+
+    def _execute(self) -> JobResult:
+        began = time.perf_counter()
+        job, (start, stop) = self._job, self._span
+        suffix = output_suffix(job.target, job.encoding)
+        source = self._stack.enter_context(open_source(job.source, job.reading))
+        source.check(stop)
+        if source.count is not None and start >= source.count:
+            raise self._nothing_to_write(source)
+        total = self._span.length(source.estimate)
+        layout = source.info.layout
+        check_memory(layout, source.count)
+        info = output_info(source.info, job.options.depth)
+
+        grain = None
+        if job.grain_table is not None:
+            from ungrain.jobs.grain import GrainFile  # for start-up time
+
+            grain = GrainFile(job, source, self._stack)
+
+        sink = self._open_sink(source, info, suffix, total)
+        output = self._process(source, sink, info, total)
+        timings = output.timings
+
+        if not timings.frames:
+            raise self._nothing_to_write(source)
+        if stop is not None and start + timings.frames < stop:
+            self._warn(f"{source.name} has only {start + timings.frames} frames, so the range ends there")
+        self._warn_of_losses(source)
+        if self._output:
+            self._output.commit(source.files())
+        if grain:
+            grain.commit(output.evidence)
+        if suffix == ".yuv":
+            self._listener.note(f"to read {job.target}, use --raw {describe_raw(info)}")
+        return JobResult(
+            frames=timings.frames,
+            seconds=time.perf_counter() - began,
+            sigma=_mean_sigma(output.scenes),
+            scenes=tuple(output.scenes),
+            accelerator=" + ".join(dict.fromkeys(each.accelerator for each in output.provenances)),
+            device=" + ".join(dict.fromkeys(each.device for each in output.provenances)),
+            limited_by=_limiter(timings, source, sink),
+            warnings=tuple(self._warnings),
+            damaged=bool(source.losses),
+            reused=output.reused,
+            _details=output,
+        )
+
+    def _warn(self, message: str) -> None:
+        self._warnings.append(message)
+        self._listener.warn(message)
+
+    def _warn_of_losses(self, source: Source) -> None:
+        for loss in source.losses[:_MAX_LOSSES_SHOWN]:
+            self._warn(loss)
+        if rest := source.losses[_MAX_LOSSES_SHOWN:]:
+            self._warn(f"and {len(rest)} more faults, the last being: {rest[-1]}")
+
+    def _nothing_to_write(self, source: Source) -> UngrainError:
+        if self._span.start:
+            known = "" if source.count is None else f": it has {source.count} frames"
+            return UngrainError(f"{source.name} ends before frame {self._span.start}{known}")
+        return UngrainError(source.losses[0] if source.losses else f"{source.name} has no frames")
+
+    def _open_sink(self, source: Source, info: VideoInfo, suffix: str, total: int | None) -> Sink:
+        job = self._job
+        if suffix in IMAGE_CODECS:
+            return self._open_images(source, info, IMAGE_CODECS[suffix], total)
+        path, name = job.target, "standard output" if job.target == STANDARD_STREAM else str(job.target)
+        if path == STANDARD_STREAM:
+            if os.isatty(1):
+                raise UngrainError("standard output is a terminal: pipe it into a program, or name a file")
+            if os.path.isfile("/dev/stdout"):
+                check_targets([Path("/dev/stdout")], source.files(), overwrite=True)
+        elif not is_stream(path):
+            check_targets([path], source.files(), overwrite=job.overwrite)
+            path = self._reserve_output()
+            is_packed = suffix in (".y4m", ".yuv")
+            if total and (job.encoding.lossless or is_packed):
+                size = expected_size(info.layout, total, lossless=not is_packed)
+                check_space(path.parent, name, size)
+                if not is_packed:
+                    self._listener.note(f"{name} will take about {size_in_words(size)}")
+        return open_sink(path, name, suffix, source, info, job.encoding, self._warn, job.span and Trim(total))
+
+    def _open_images(self, source: Source, info: VideoInfo, codec: str, total: int | None) -> Sink:
+        from ungrain.video.formats.images import ImageSink, too_many_frames  # for start-up time
+
+        job = self._job
+        numbering = None if source.is_still else Numbering.of(job.target)
+        first = source.first_number + self._span.start
+        if numbering is None:
+            if total and total > 1 and not source.is_still:
+                raise too_many_frames(str(job.target))
+            check_targets([job.target], source.files(), overwrite=job.overwrite)
+            path = self._reserve_output()
+        else:
+            path = self._reserve_output(folder=True)
+            length = self._span.length(source.count)
+            taken = (n for n in numbering.existing() if n >= first and (length is None or n < first + length))
+            check_targets(map(numbering.path, taken), source.files(), overwrite=job.overwrite)
+        warn_of_bare_video(codec, source, info, self._warn)
+        return ImageSink(path, str(job.target), codec, info, self._warn, numbering, first)
+
+    def _reserve_output(self, *, folder: bool = False) -> Path:
+        self._output = self._stack.enter_context(
+            AtomicOutput(self._job.target, overwrite=self._job.overwrite, folder=folder)
+        )
+        return self._output.path
+
+
+class _PlainRun(Run):
+    def __init__(self, job: Job, listener: Listener, context: WorkerContext) -> None:
+        super().__init__(job, listener)
+        self._context = context
+
+    def _process(self, source: Source, sink: Sink, info: VideoInfo, total: int | None) -> RunOutput:
+        job, (start, stop) = self._job, self._span
+        with contextlib.ExitStack() as until_started:
+            until_started.callback(sink.close)
+            from ungrain.jobs.direct_io import stored_pipeline  # for start-up time
+            from ungrain.jobs.grain import GrainSampler
+
+            backend = self._context.backend()
+            engines = self._context.engines
+            engine = self._stack.enter_context(engines.lend(backend, source.info.layout, job.options, total))
+            grain = GrainSampler(engine, source.info, job) if job.grain_table else None
+            if grain is None:
+                stored = stored_pipeline(source, engine, sink, start, stop, job.storage, self._listener.note)
+                transcode = self._stack.enter_context(stored)
+            else:
+                transcode = Transcode(source, engine, sink, start, stop, run=grain.run)
+            self._listener.begin(backend, total)
+            until_started.pop_all()
+        timings = transcode.run(self._listener.advance)
+        return RunOutput(timings, engine.scenes, [grain.take_evidence()] if grain else [], [Provenance.of(backend)])
+
+
+def output_info(info: VideoInfo, depth: int | None) -> VideoInfo:
+    """Of the frames that the filter makes of these."""
+    layout = output_layout(info.layout, depth)
+    return replace(info, layout=layout, range=info.range if layout.full_range == info.layout.full_range else FULL_RANGE)
+
+
+def _mean_sigma(scenes: Sequence[Scene]) -> tuple[float, ...]:
+    frames = sum(scene.end - scene.start for scene in scenes)
+    weighted = ([sigma * (scene.end - scene.start) / frames for sigma in scene.sigma] for scene in scenes)
+    return tuple(float(sum(plane)) for plane in zip(*weighted, strict=True))
+
+
+def _limiter(timings: Timings, source: Source, sink: Sink) -> str | None:
+    waited, stage = max((timings.awaiting_input, source.limiter), (timings.awaiting_output, sink.limiter))
+    return stage if waited > max(_LIMITING_SHARE * timings.seconds, _NOTICEABLE_SECONDS) else None
