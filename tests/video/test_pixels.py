@@ -12,7 +12,7 @@ from ungrain.video.convert import Conversion, nearest_layout
 from ungrain.video.info import Frame, VideoInfo
 from ungrain.video.opening import open_source
 from ungrain.video.options import EncoderOptions
-from ungrain.video.pixels import Unpacker, packing
+from ungrain.video.pixels import PlaneReader, packing
 
 PLANAR = {"gray": "gray", "rgb": "gbrp", (0, 0): "yuv444p", (1, 0): "yuv422p", (1, 1): "yuv420p"}
 
@@ -41,20 +41,20 @@ def test_packed_and_semi_planar_formats_unpack_as_ffmpeg_does(name):
     theirs = frame.reformat(format=planar + f"{layout.bits}le" * (layout.bits > 8), interpolation="POINT")
     order = (1, 2, 0) if layout.color == "rgb" else range(len(planes))
     assert samples(theirs) == [planes[index].tobytes() for index in order]
-    assert all(map(np.array_equal, Unpacker(frame)(frame), planes))
+    assert all(map(np.array_equal, PlaneReader(frame)(frame), planes))
 
 
 @pytest.mark.parametrize("name", ["rgba", "bgra", "argb", "abgr"])
 def test_alpha_comes_last_whatever_the_order(name):
     array = np.random.default_rng(0).integers(0, 256, (4, 6, 4), np.uint8)
     frame = av.VideoFrame.from_ndarray(array, "rgba").reformat(format=name)
-    assert np.array_equal(np.stack(Unpacker(frame)(frame), -1), array)
+    assert np.array_equal(np.stack(PlaneReader(frame)(frame), -1), array)
 
 
 @pytest.mark.parametrize("name", ["rgb565le", "x2rgb10le", "xv30le", "monob", "rgb8"])
 def test_formats_of_odd_bit_widths_keep_their_picture(name):
     frame = picture(0).reformat(format=name)
-    unpack, full = Unpacker(frame), name != "xv30le"
+    unpack, full = PlaneReader(frame), name != "xv30le"
     ours = Conversion(info_of(replace(unpack.layout, full_range=full), range=1 + full), Layout(64, 48, "rgb"))
     theirs = frame.to_ndarray(format="rgb24")
     assert abs(np.stack(ours(unpack(frame)), -1).astype(int) - theirs).mean() < 2
@@ -152,6 +152,16 @@ def test_yuv_becomes_rgb_by_its_own_matrix(matrix, red):
     convert = Conversion(info_of(Layout(1, 1, "yuv"), matrix=matrix), Layout(1, 1, "rgb"))
     rgb = convert(tuple(np.full((1, 1), value, np.uint8) for value in red))
     assert [plane.item() for plane in rgb] == pytest.approx([255, 0, 0], abs=1)
+
+
+@pytest.mark.parametrize(("jpeg", "siting", "position"), [(False, "left", 4), (True, "center", 4.5)])
+def test_chroma_made_from_rgb_lies_where_its_tag_says(jpeg, siting, position):
+    info = VideoInfo(layout=Layout(8, 2, "rgb"), rate=Fraction(25), time_base=Fraction(1, 25))
+    conversion = Conversion(info, Layout(8, 2, "yuv", 8, (1, 1)), jpeg=jpeg)
+    black, ramp = np.zeros((2, 8), np.uint8), np.tile(32 * np.arange(8, dtype=np.uint8), (2, 1))
+    _, u, _ = conversion((black, black, ramp))
+    assert conversion.info.siting == siting
+    assert (u[0, 2] - 128) / (16 * (1 if jpeg else 224 / 255)) == pytest.approx(position, abs=0.1)
 
 
 def test_rgb_becomes_yuv_only_where_nothing_else_is_offered():

@@ -87,7 +87,7 @@ def _keeping_on_device(engine: Engine, ring: _BufferRing) -> Callable[..., Gener
 
 class _DeviceSource(Source):
     def __init__(self, source: Source, file: DeviceFile, ring: _BufferRing) -> None:
-        super().__init__(source.name, source.reading)
+        super().__init__(source.name, source.options)
         self.info, self.count = source.info, source.count
         self._source, self._file, self._ring = source, file, ring
 

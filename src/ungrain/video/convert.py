@@ -69,6 +69,8 @@ class Conversion:
             info = replace(info, matrix=_BT709, range=LIMITED_RANGE)
         if layout.subsampling == (0, 0) != self._old.subsampling:
             info = replace(info, siting="unspecified")
+        elif self._old.color == "rgb" and any(layout.subsampling):
+            info = replace(info, siting="center" if jpeg else "left")  # what players assume of each
         self._new = replace(layout, full_range=info.range == FULL_RANGE)
         self.info = replace(info, layout=self._new)
         changes_family = layout.color != self._old.color and "rgb" in (layout.color, self._old.color)
@@ -125,7 +127,10 @@ class Conversion:
         of_red, of_blue = _weights(self.info.matrix)
         luma = of_red * red + (1 - of_red - of_blue) * green + of_blue * blue
         chroma = ((blue - luma) / (2 * (1 - of_blue)), (red - luma) / (2 * (1 - of_red)))
-        colors = (_from_unit(_shrink(plane, new), new, "chroma") for plane in chroma if new.color == "yuv")
+        is_left = old.color == "rgb" and self.info.siting == "left"
+        colors = (
+            _from_unit(_shrink(plane, new, left=is_left), new, "chroma") for plane in chroma if new.color == "yuv"
+        )
         return _from_unit(luma, new, "luma"), *colors
 
 
@@ -172,17 +177,20 @@ def _enlarge(plane: NDArray[Any], old: Layout, subsampling: tuple[int, int]) -> 
     if subsampling == old.subsampling:
         return plane
     height, width = replace(old, subsampling=subsampling).shapes[1]
-    across, down = (before - after for before, after in zip(old.subsampling, subsampling, strict=True))
+    shift_x, shift_y = (before - after for before, after in zip(old.subsampling, subsampling, strict=True))
     rows = np.arange(height)
-    rows = (rows >> 1 >> down << 1 | rows & 1) if old.interlaced else rows >> down
-    return plane.take(rows, axis=0, mode="clip").repeat(1 << across, axis=1)[:, :width]
+    rows = (((rows >> (1 + shift_y)) << 1) | (rows & 1)) if old.interlaced else rows >> shift_y
+    return plane.take(rows, axis=0, mode="clip").repeat(1 << shift_x, axis=1)[:, :width]
 
 
-def _shrink(plane: NDArray[Any], new: Layout) -> NDArray[Any]:
-    """Average full-size chroma down to the layout's, each field on its own."""
-    (height, width), (across, down) = new.shapes[1], new.subsampling
-    rows, columns = np.arange(height), np.arange(width) << across
-    rows, step = ((rows >> 1 << down << 1 | rows & 1), 2) if new.interlaced else (rows << down, 1)
-    plane = np.mean([plane.take(rows + step * n, axis=0, mode="clip") for n in range(1 << down)], axis=0)
-    result: NDArray[Any] = np.mean([plane.take(columns + n, axis=1, mode="clip") for n in range(1 << across)], axis=0)
+def _shrink(plane: NDArray[Any], new: Layout, *, left: bool = False) -> NDArray[Any]:
+    """Average full-size chroma down to the layout's, each field on its own. It is centred, or sited `left`."""
+    (height, width), (shift_x, shift_y) = new.shapes[1], new.subsampling
+    rows, columns = np.arange(height), np.arange(width) << shift_x
+    rows, step = ((((rows >> 1) << (shift_y + 1)) | (rows & 1)), 2) if new.interlaced else (rows << shift_y, 1)
+    plane = np.mean([plane.take(rows + step * n, axis=0, mode="clip") for n in range(1 << shift_y)], axis=0)
+    half = (1 << shift_x) // 2
+    # Two boxes, one column apart, are together centred on a column of luma.
+    taps = [start + n for start in ((-half, 1 - half) if left and half else (0,)) for n in range(1 << shift_x)]
+    result: NDArray[Any] = np.mean([plane.take(columns + n, axis=1, mode="clip") for n in taps], axis=0)
     return result

@@ -104,9 +104,9 @@ class Source(ABC):
     is_still = False
     first_number = 0  # what the first frame is called in a numbered sequence
 
-    def __init__(self, name: str, reading: InputOptions) -> None:
+    def __init__(self, name: str, options: InputOptions) -> None:
         self.name = name
-        self.reading = reading
+        self.options = options
         self.losses: list[str] = []  # what keep_going passed over
 
     @abstractmethod
@@ -125,7 +125,7 @@ class Source(ABC):
     def check(self, stop: int | None = None) -> None:  # noqa: B027
         """Raise now for damage that reading up to `stop` is already known to meet."""
 
-    def companions(self) -> list[str]:
+    def other_streams(self) -> list[str]:
         """What the file holds beside the video, in words."""
         return []
 
@@ -147,7 +147,7 @@ class Source(ABC):
 
     def _damaged(self, number: int, cause: str, *, state: str = "damaged") -> None:
         fault = f"{self.name} is {state} at frame {number}: {cause}"
-        if not self.reading.keep_going:
+        if not self.options.keep_going:
             raise UngrainError(f"{fault} (--keep-going finishes with what decodes)")
         if fault not in self.losses:
             self.losses.append(fault)

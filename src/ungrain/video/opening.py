@@ -15,26 +15,26 @@ from ungrain.video.numbering import Numbering
 from ungrain.video.options import CONTAINERS, IMAGE_CODECS, OUTPUT_SUFFIXES, RAW_EXAMPLE, EncoderOptions, InputOptions
 
 
-def open_source(path: Path, reading: InputOptions | None = None) -> Source:
+def open_source(path: Path, options: InputOptions | None = None) -> Source:
     """A file, a numbered sequence such as `scan/%04d.tif`, or a pipe that carries y4m."""
-    reading = reading or InputOptions()
+    options = options or InputOptions()
     name = "standard input" if path == STANDARD_STREAM else str(path)
     if path == STANDARD_STREAM and os.isatty(0):
         raise UngrainError("standard input is a terminal: pipe y4m into it, or name a file")
     with wrap_os_errors("read", name):
-        if reading.raw is not None:
-            return RawSource(path, name, reading)
+        if options.raw is not None:
+            return RawSource(path, name, options)
         if not os.path.lexists(path) and (numbering := Numbering.of(path)):
             from ungrain.video.formats.images import SequenceSource
 
-            return SequenceSource(numbering, name, reading)
+            return SequenceSource(numbering, name, options)
         handle = Handle(path, "r")
         try:
             start = bytearray(len(MAGIC))
             if not handle.read(memoryview(start)):
                 raise UngrainError(f"{name} is empty")
             if start == MAGIC:
-                return Y4mSource(handle, path, name, reading)
+                return Y4mSource(handle, path, name, options)
         except BaseException:
             handle.close()
             raise
@@ -45,7 +45,7 @@ def open_source(path: Path, reading: InputOptions | None = None) -> Source:
         raise UngrainError(f"{name} is not y4m, the only format that can be piped: give other files by name")
     from ungrain.video.containers.decoder import ContainerSource
 
-    return ContainerSource(path, name, reading)
+    return ContainerSource(path, name, options)
 
 
 def is_stream(path: Path) -> bool:
@@ -53,7 +53,7 @@ def is_stream(path: Path) -> bool:
     return path == STANDARD_STREAM or (os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)))
 
 
-def output_suffix(target: Path, encoding: EncoderOptions) -> str:
+def output_suffix(target: Path, settings: EncoderOptions) -> str:
     """The extension that decides the output's format, once it is known to agree with the flags."""
     suffix = target.suffix.lower()
     if is_stream(target) and suffix != ".yuv":
@@ -63,8 +63,8 @@ def output_suffix(target: Path, encoding: EncoderOptions) -> str:
     if suffix not in OUTPUT_SUFFIXES:
         raise OptionError(f"cannot tell what to write to {target}: end its name in one of {' '.join(OUTPUT_SUFFIXES)}")
     if suffix not in CONTAINERS:
-        encoding.refuse_codec_flags(suffix)
-    if encoding.lossless and suffix != ".mkv" and (suffix in CONTAINERS or IMAGE_CODECS.get(suffix) == "mjpeg"):
+        settings.refuse_codec_flags(suffix)
+    if settings.lossless and suffix != ".mkv" and (suffix in CONTAINERS or IMAGE_CODECS.get(suffix) == "mjpeg"):
         raise OptionError(f"--lossless writes FFV1, which needs .mkv and not {suffix}")
     return suffix
 
@@ -75,15 +75,15 @@ def open_sink(
     suffix: str,
     source: Source,
     info: VideoInfo,
-    encoding: EncoderOptions,
+    settings: EncoderOptions,
     warn: Warn,
-    cut: Trim | None,
+    trim: Trim | None,
 ) -> Sink:
     """A writer of one file for frames as `info` describes them, with all else of the source that it can keep."""
     if suffix in CONTAINERS:
         from ungrain.video.containers.muxer import ContainerSink
 
-        return ContainerSink(path, name, CONTAINERS[suffix], source.container, info, encoding, warn, cut)
+        return ContainerSink(path, name, CONTAINERS[suffix], source.container, info, settings, warn, trim)
     if suffix == ".yuv":
         warn_of_bare_video("raw", source, info, warn)
         return RawSink(path, name, info)
@@ -97,7 +97,7 @@ def warn_of_bare_video(holder: str, source: Source, info: VideoInfo, warn: Warn)
     tagged = {info.primaries, info.transfer, info.matrix} != {UNSPECIFIED}
     losses = {
         "the variable frame rate": info.variable_rate,
-        "the colour tags": (is_y4m or is_raw) and tagged and source.reading.raw is None,
+        "the colour tags": (is_y4m or is_raw) and tagged and source.options.raw is None,
         "the chroma siting": is_y4m and not keeps_siting(info),
         "the HDR10 metadata": info.mastering or info.light_levels,
         "the rotation": info.display_matrix and holder in ("y4m", "raw", "exr"),
@@ -106,6 +106,6 @@ def warn_of_bare_video(holder: str, source: Source, info: VideoInfo, warn: Warn)
         "the field order": not is_y4m and info.layout.interlaced,
         "the pixel aspect": is_raw and info.aspect not in (None, 1),
     }
-    lost = [*source.companions(), *(what for what, present in losses.items() if present), *info.unkept]
+    lost = [*source.other_streams(), *(what for what, present in losses.items() if present), *info.unkept]
     if lost:
         warn(f"{'JPEG' if holder == 'mjpeg' else holder} output does not keep {join_words(lost)}")

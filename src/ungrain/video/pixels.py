@@ -116,7 +116,7 @@ def _order_of(stem: str) -> str:
     return {"gray": "y", "gbrp": "g b r", "gbrap": "g b r a"}.get(stem, stem)
 
 
-class Unpacker:
+class PlaneReader:
     """Planes from decoded frames like `frame`. Formats with no packing go through FFmpeg's converter first."""
 
     def __init__(self, frame: Any) -> None:

@@ -12,7 +12,7 @@ from ungrain.jobs.run import run_job
 from ungrain.jobs.span import Span
 from ungrain.jobs.spec import Job
 from ungrain.video.containers.decoder import ContainerSource
-from ungrain.video.containers.splice import Coding, Packet, SegmentEncoder, reordering, with_decoding_times
+from ungrain.video.containers.splice import EncoderSpec, Packet, SegmentEncoder, reordering, with_decoding_times
 from ungrain.video.options import EncoderOptions, InputOptions
 
 
@@ -191,14 +191,14 @@ def test_a_range_past_the_end_is_an_error(film, cpu, tmp_path):
 
 
 def test_a_worker_whose_encoder_writes_other_headers_is_refused(film, cpu, tmp_path, monkeypatch):
-    taken_from = Coding.taken_from
+    taken_from = EncoderSpec.taken_from
 
     def with_another_profile(sink):
         coding = taken_from(sink)
         name, info, _ = coding.arguments
         return replace(coding, arguments=(name, info, EncoderOptions(codec_options={"profile": "baseline"})))
 
-    monkeypatch.setattr(Coding, "taken_from", with_another_profile)
+    monkeypatch.setattr(EncoderSpec, "taken_from", with_another_profile)
     with pytest.raises(UngrainError, match="w0 cannot take part: its encoder writes other headers"):
         dispatch_job(Job(film, tmp_path / "out.mp4", COPY), InTurn(cpu), Recorder(), resume=False)
 
@@ -206,7 +206,7 @@ def test_a_worker_whose_encoder_writes_other_headers_is_refused(film, cpu, tmp_p
 def test_x265_on_machines_with_different_cores_has_the_same_headers(film):
     with ContainerSource(film, "film", InputOptions()) as source:
         pools = (EncoderOptions(codec_options={"x265-params": f"pools={n}:frame-threads={n}"}) for n in (1, 2))
-        coders = [SegmentEncoder(Coding(("libx265", source.info, encoding), "")) for encoding in pools]
+        coders = [SegmentEncoder(EncoderSpec(("libx265", source.info, encoding), "")) for encoding in pools]
     assert coders[0].headers == coders[1].headers
 
 

@@ -23,7 +23,7 @@ from ungrain.jobs.span import Span
 from ungrain.jobs.spec import Job, Listener
 from ungrain.jobs.workers.pool import InProcessPool, TaskSource, WorkerPool, dispatch
 from ungrain.video.containers.decoder import ContainerSource
-from ungrain.video.containers.splice import Coding, Packet, splice
+from ungrain.video.containers.splice import EncoderSpec, Packet, splice
 from ungrain.video.formats.images import SequenceSource
 from ungrain.video.handles import wrap_os_errors
 from ungrain.video.info import Sink, Source, VideoInfo, join_words
@@ -142,7 +142,7 @@ class SplitRun(Run):
         if isinstance(source, SequenceSource) and job.reading.keep_going:
             raise OptionError("--keep-going renumbers the images after a bad one, so their job cannot be split")
         with contextlib.closing(sink):
-            coding = Coding.taken_from(sink)
+            coding = EncoderSpec.taken_from(sink)
             with wrap_os_errors("read", source.name):
                 manifest = manifest_of(job, source.files(), coding.headers)
             folder = PartFolder.of(job.target, manifest, lasting=self._resume)
@@ -178,11 +178,11 @@ class SplitRun(Run):
             joining_seconds=time.perf_counter() - began,
         )
 
-    def _ranges(self, source: Source, folder: PartFolder, coding: Coding, kept: list[Part]) -> _Ranges:
+    def _ranges(self, source: Source, folder: PartFolder, coding: EncoderSpec, kept: list[Part]) -> _Ranges:
         job, pool, margin = self._job, self._pool, reach(self._job.options)
         end, seekable = source.estimate, True
         if isinstance(source, ContainerSource) and not pool.is_in_process:
-            end, seekable = source.survey(self._span.stop and self._span.stop + margin)
+            end, seekable = source.extent(self._span.stop and self._span.stop + margin)
             if not seekable:
                 self._listener.note(f"{source.name} cannot be sought by frame, so each worker decodes from its start")
         scheduler = Scheduler(
@@ -198,7 +198,7 @@ class SplitRun(Run):
 
         def task_for(span: Span) -> RangeTask:
             first = max(0, span.start - margin)
-            landmark = source.landmark(first) if first and isinstance(source, ContainerSource) else None
+            landmark = source.seek_point(first) if first and isinstance(source, ContainerSource) else None
             return RangeTask(
                 job=job if pool.is_in_process else replace(job, source=job.source.absolute()),
                 span=span,

@@ -25,7 +25,7 @@ from ungrain.jobs.workers.context import WorkerContext
 from ungrain.jobs.workers.pool import Emit, WorkerUnusable
 from ungrain.video.containers.decoder import ContainerSource
 from ungrain.video.containers.index import SeekPoint
-from ungrain.video.containers.splice import Coding, SegmentEncoder
+from ungrain.video.containers.splice import EncoderSpec, SegmentEncoder
 from ungrain.video.handles import wrap_os_errors
 from ungrain.video.info import Frame, Sink, Source
 from ungrain.video.opening import open_source
@@ -56,7 +56,7 @@ class RangeTask:
     job: Job
     span: Span
     folder: PartFolder
-    coding: Coding
+    coding: EncoderSpec
     fingerprint: FileFingerprint
     landmarks: dict[int, SeekPoint]
     expected_frames: int | None  # of the whole job
@@ -75,7 +75,7 @@ class RangeTask:
         with contextlib.ExitStack() as stack:
             source = stack.enter_context(open_source(self.job.source, self.job.reading))
             if isinstance(source, ContainerSource):
-                source.landmarks = self.landmarks
+                source.seek_points = self.landmarks
             loan = context.engines.lend(context.backend(), source.info.layout, self.job.options, self.expected_frames)
             engine = stack.enter_context(loan)
             sink = _PartSink(self, rest, source, engine, context)

@@ -18,7 +18,7 @@ _DEMUXER_FAULT = re.compile(
     re.IGNORECASE,
 )
 _TRANSPORT_PACKETS = (188, 192, 204)
-_PATIENCE = 32  # frames to wait for one that was overtaken
+_MAX_REORDERING = 32  # frames to wait for one that was overtaken: twice H.264's and HEVC's picture buffer
 
 
 def demuxer_fault(log: list[tuple[int, str, str]]) -> str | None:
@@ -76,5 +76,5 @@ class LossTracker:
         if drained:
             self._overtaken |= dict.fromkeys(self._awaited, number)
             self._awaited.clear()
-        lost = [pts for pts, due in self._overtaken.items() if final or drained or number - due > _PATIENCE]
+        lost = [pts for pts, due in self._overtaken.items() if final or drained or number - due > _MAX_REORDERING]
         return sorted(self._overtaken.pop(pts) for pts in lost)

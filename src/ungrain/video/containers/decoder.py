@@ -14,17 +14,17 @@ from typing import Any
 from ungrain._errors import UngrainError
 from ungrain._format import Planes
 from ungrain.video.containers.damage import LossTracker, checksum_failures, demuxer_fault, is_cut_short
+from ungrain.video.containers.describe import describe_video
 from ungrain.video.containers.ffmpeg import av, open_input, reason, wrap_av_errors
 from ungrain.video.containers.index import Keyframe, PacketIndex, SeekPoint, packets_are_frames, shows
-from ungrain.video.containers.probe import describe_video
-from ungrain.video.containers.streams import companions_of, is_cover, main_video
-from ungrain.video.containers.timestamps import Clock
+from ungrain.video.containers.streams import is_cover, main_video, other_streams_of
+from ungrain.video.containers.timestamps import MonotonicTimestamps
 from ungrain.video.info import Frame, Source, check_size
 from ungrain.video.options import InputOptions
-from ungrain.video.pixels import Unpacker
+from ungrain.video.pixels import PlaneReader
 
-_SAMPLE_PACKETS, _SAMPLE_BYTES = 120, 64 << 20
-_KEYFRAMES_TO_TRY = 3
+_SAMPLE_PACKETS, _SAMPLE_BYTES = 120, 64 << 20  # from which the rate is judged: a few seconds, if quick to read
+_KEYFRAMES_TO_TRY = 3  # the nearest, the one before it for an open GOP, and one for a seek that lands late
 # These report damage only when told to raise. Told the same, others would also raise for harmless quirks.
 _SILENT_DECODERS = {"hevc", "mjpeg", "png"}
 _TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg would draw a text file as a video
@@ -50,11 +50,11 @@ class ContainerSource(Source):
 
     limiter = "the decoder"
 
-    def __init__(self, path: Path, name: str, reading: InputOptions) -> None:
-        super().__init__(name, reading)
+    def __init__(self, path: Path, name: str, options: InputOptions) -> None:
+        super().__init__(name, options)
         self.container = self._path = path
         self._index: PacketIndex | None = None
-        self.landmarks: dict[int, SeekPoint] = {}  # by frame: those of another reader, to spare this one the index
+        self.seek_points: dict[int, SeekPoint] = {}  # by frame: those of another reader, to spare this one the index
         self._cancelled = False
         with av.logging.Capture() as log:
             try:
@@ -65,7 +65,7 @@ class ContainerSource(Source):
                 self._inspect(container, log)
 
     def check(self, stop: int | None = None) -> None:
-        if self._cut_short and not self.reading.keep_going:
+        if self._cut_short and not self.options.keep_going:
             with self._opened() as (container, stream):
                 codec, count = stream.codec_context.name, 0
                 with contextlib.suppress(av.FFmpegError):
@@ -81,7 +81,7 @@ class ContainerSource(Source):
         self.count = index.count() if index else self.count
         return self.count
 
-    def survey(self, stop: int | None) -> tuple[int, bool]:
+    def extent(self, stop: int | None) -> tuple[int, bool]:
         """Where the frames end, or `stop` if sooner, and whether seeks reach them. If not, the end is a guess."""
         index = self._packet_index()
         if index and stop is not None and index.time_of(stop) is not None:
@@ -94,7 +94,7 @@ class ContainerSource(Source):
                 count += bool(packet.size)
         return count, False
 
-    def landmark(self, number: int) -> SeekPoint | None:
+    def seek_point(self, number: int) -> SeekPoint | None:
         index = self._packet_index()
         if index is None or (time := index.time_of(number)) is None:
             return None
@@ -106,15 +106,15 @@ class ContainerSource(Source):
     ) -> Generator[Frame, None, None]:
         if stop is not None and stop <= start:
             return
-        if start and (landmark := self.landmarks.get(start) or self.landmark(start)):
-            for keyframe in landmark.keyframes:
+        if start and (seek_point := self.seek_points.get(start) or self.seek_point(start)):
+            for keyframe in seek_point.keyframes:
                 with contextlib.suppress(_Missed):
-                    yield from self._decode(start, stop, blank, keyframe, landmark.time)
+                    yield from self._decode(start, stop, blank, keyframe, seek_point.time)
                     return
         yield from self._decode(start, stop, blank)
 
-    def companions(self) -> list[str]:
-        return self._companions
+    def other_streams(self) -> list[str]:
+        return self._other_streams
 
     def files(self) -> list[Path]:
         return [self._path]
@@ -154,15 +154,15 @@ class ContainerSource(Source):
         check_size(self.name, frame.width, frame.height)
         self.codec, self.shape = context.name, shape_of(frame)
         with wrap_av_errors(f"{self.name} has pixels ({frame.format.name}) that cannot be read"):
-            self.unpack = Unpacker(frame)
+            self.unpack = PlaneReader(frame)
             self.unpack(frame)
             info = describe_video(container, stream, frame, self.unpack.layout, first, times)
         self._exact = packets_are_frames(container, stream, interlaced=info.layout.interlaced)
         if skipped and self._exact:
             info = replace(info, unkept=(*info.unkept, f"the first {skipped} frames (they refer to earlier ones)"))
         self._first_time = frame.pts
-        self.info = info.with_fields(self.reading.fields)
-        self._companions = companions_of(container, stream)
+        self.info = info.with_fields(self.options.fields)
+        self._other_streams = other_streams_of(container, stream)
         self.is_still = len(times) <= 1 and bool(re.search("image2|_pipe", container.format.name))
         seconds = container.duration and container.duration / 1e6 - (frame.time or 0) * (
             "matroska" in container.format.name
@@ -210,7 +210,7 @@ class ContainerSource(Source):
 
     def _packet_index(self) -> PacketIndex | None:
         # Once frames may be lost, only decoding can tell which has what number.
-        if not self._exact or self.reading.keep_going:
+        if not self._exact or self.options.keep_going:
             return None
         self._index = self._index or PacketIndex(*self._open())
         return self._index if self._index.time_of(0) == self._first_time else None
@@ -230,14 +230,14 @@ class ContainerSource(Source):
         self._cancelled = False
         number = start if keyframe else 0
         seeking, anchored = keyframe is not None, False
-        ledger = LossTracker()
-        clock = Clock(self.info.time_base)
+        tracker = LossTracker()
+        monotonic = MonotonicTimestamps(self.info.time_base)
         usual = max(1, round(1 / (self.info.rate * self.info.time_base)))
         floor = time if keyframe else None
-        for frame in self._events(keyframe, ledger, floor):
+        for frame in self._events(keyframe, tracker, floor):
             if isinstance(frame, str):
                 if not seeking:
-                    self._report(number, frame, ledger)
+                    self._report(number, frame, tracker)
                 continue
             pts = frame.pts if self._exact else frame.best_effort_timestamp
             if keyframe and seeking:
@@ -249,30 +249,30 @@ class ContainerSource(Source):
                     raise _Missed
                 seeking = False
             if self._exact and pts is not None:
-                ledger.received(pts, number)
-                self._report_lost(ledger.take_lost(number))
+                tracker.received(pts, number)
+                self._report_lost(tracker.take_lost(number))
             if shape_of(frame) != self.shape:
                 cause = f"{self.shape} becomes {shape_of(frame)}, and one output cannot hold both"
                 return self._damaged(number, cause, state="of another size or format")
             if frame.is_corrupt:
-                self._report(number, "the decoder had to conceal errors", ledger)
+                self._report(number, "the decoder had to conceal errors", tracker)
             duration = frame.duration if 4 * frame.duration >= usual else usual  # some headers give a false one
-            pts = clock(pts, duration)
+            pts = monotonic(pts, duration)
             if number >= start:
                 yield Frame(self.unpack(frame, blank), pts, duration)
             number += 1
             if number == stop:
-                return self._report_lost(ledger.take_lost(number, final=True))
+                return self._report_lost(tracker.take_lost(number, final=True))
         if self._cancelled:
             return None
         if seeking:
             raise _Missed
         if self._cut_short:
             return self._report_end(number)
-        return self._report_lost(ledger.take_lost(number, drained=True))
+        return self._report_lost(tracker.take_lost(number, drained=True))
 
-    def _report(self, number: int, cause: str, ledger: LossTracker) -> None:
-        self._report_lost(ledger.take_lost(number, final=True))
+    def _report(self, number: int, cause: str, tracker: LossTracker) -> None:
+        self._report_lost(tracker.take_lost(number, final=True))
         self._damaged(number, cause)
 
     def _report_lost(self, numbers: list[int]) -> None:
@@ -280,7 +280,7 @@ class ContainerSource(Source):
             count = len(list(run))
             self._damaged(number, "it does not decode" if count == 1 else f"{count} frames do not decode")
 
-    def _events(self, keyframe: Keyframe | None, ledger: LossTracker, floor: int | None) -> Iterator[Any]:
+    def _events(self, keyframe: Keyframe | None, tracker: LossTracker, floor: int | None) -> Iterator[Any]:
         """Decoded frames, and between them causes of damage. Packets from `floor` on are expected to give frames."""
         with av.logging.Capture() as log:
             container, stream = self._open()
@@ -308,7 +308,7 @@ class ContainerSource(Source):
                         floor = packet.pts
                     begun = begun or packet.is_keyframe
                     if self._exact and None not in (floor, packet.pts) and packet.pts >= floor and shows(packet, codec):
-                        ledger.sent(packet.pts)
+                        tracker.sent(packet.pts)
                 failures = checksum_failures.count
                 try:
                     frames = context.decode(packet)

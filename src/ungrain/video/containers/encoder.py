@@ -32,20 +32,20 @@ _DEFAULTS = {
     "mjpeg": {"qmin": "1", "qmax": "1", "b": "1G"},
     "ffv1": {"level": "3", "g": "1", "slicecrc": "1"},
 }
-_SMALLEST_SLICED_SIDE = 16  # for FFV1
+_MIN_SLICED_SIDE = 16  # for FFV1
 _X265_WIDTH, _X265_HEIGHT = 49, 16  # the least: given narrower frames, it starts and then corrupts the heap
-_LARGEST_X265_CRF = 51
+_MAX_X265_CRF = 51
 _WHOLE_CHROMA = re.compile("264|265|hevc|nvenc")  # encoders that refuse sizes which split a chroma sample
 _CODES_FIELDS = re.compile("264|mpeg[24]|prores|dnxhd")
 _FIELD_ORDERS = {"progressive": 1, "tff": 2, "bff": 3}
-_LONGEST_DELAY = 64  # frames between a packet's two timestamps
+_MAX_DELAY = 64  # frames between a packet's two timestamps
 
 os.environ.setdefault("SVT_LOG", "1")  # errors only: SVT-AV1 prints past FFmpeg's log
 
 
-def default_codec(container: str, info: VideoInfo, encoding: EncoderOptions) -> str:
+def default_codec(container: str, info: VideoInfo, settings: EncoderOptions) -> str:
     layout = info.layout
-    if encoding.lossless:
+    if settings.lossless:
         return "ffv1"
     if container == "webm":
         return "libsvtav1"
@@ -71,10 +71,10 @@ def find_encoder(name: str) -> Any:
 class Encoder:
     """A started encoder. `info` describes what it writes, and `stream` is a template of that for a muxer."""
 
-    def __init__(self, name: str, info: VideoInfo, encoding: EncoderOptions, warn: Warn) -> None:
+    def __init__(self, name: str, info: VideoInfo, settings: EncoderOptions, warn: Warn) -> None:
         codec = find_encoder(name)
         self.name: str = codec.name
-        self.arguments = name, info, encoding  # which start another like it
+        self.arguments = name, info, settings  # which start another like it
         if self.name == "libx265" and not _suits_x265(info.layout):
             raise UngrainError(f"libx265 needs frames of at least {_X265_WIDTH}x{_X265_HEIGHT}: try --codec libx264")
         offers = {layout: found for layout, found in writable_packings(codec).items() if self._takes(layout, info)}
@@ -83,14 +83,14 @@ class Encoder:
             raise UngrainError(f"the encoder {self.name} cannot take {describe(info.layout)} at {size}")
         layout = nearest_layout(info.layout, offers)
         self._convert = Conversion(info, layout, jpeg=self.name == "mjpeg")
-        if encoding.lossless and self._convert.is_lossy:
+        if settings.lossless and self._convert.is_lossy:
             raise UngrainError(f"FFV1 cannot hold {describe(info.layout)}: add --depth 16, or write .exr images")
         self._packing = offers[one_pixel(layout)]
         self.info = self._convert.info
         self._scratch = av.open(io.BytesIO(), "w", "null")
         self.stream = self._scratch.add_stream(self.name, self.info.rate)
         self._context = self.stream.codec_context
-        self._start(encoding)
+        self._start(settings)
         self._convert.announce(self.name, warn, " (--lossless into .mkv would not)" * (layout.bits != FLOAT_BITS))
         if self.name == "ffv1" and layout.bits == FLOAT_BITS:
             warn("float needs FFV1 version 4, which is experimental: only FFmpeg 8 and later read it")
@@ -109,7 +109,7 @@ class Encoder:
             packet.time_base = self.info.time_base
             packet.pts, packet.duration = self._times[number]
             packet.dts = self._times[order][0] if order >= 0 else self._times[0][0] + order * self._times[0][1]
-            self._times.pop(order - _LONGEST_DELAY, None)
+            self._times.pop(order - _MAX_DELAY, None)
         return packets
 
     def close(self) -> None:
@@ -121,11 +121,11 @@ class Encoder:
             return offer.color != "yuv"
         if not _WHOLE_CHROMA.search(self.name):
             return True
-        layout, (across, down) = info.layout, offer.subsampling
-        rows = 1 << down << (down and layout.interlaced)
-        return not (offer.alpha or layout.width % (1 << across) or layout.height % rows)
+        layout, (shift_x, shift_y) = info.layout, offer.subsampling
+        rows = (1 << shift_y) * (2 if shift_y and layout.interlaced else 1)
+        return not (offer.alpha or layout.width % (1 << shift_x) or layout.height % rows)
 
-    def _start(self, encoding: EncoderOptions) -> None:
+    def _start(self, settings: EncoderOptions) -> None:
         info, context, flags = self.info, self._context, av.codec.context.Flags
         layout = info.layout
         context.width, context.height, context.pix_fmt = layout.width, layout.height, self._packing.name
@@ -141,7 +141,7 @@ class Encoder:
             context.sample_aspect_ratio = info.aspect
         if layout.interlaced and _CODES_FIELDS.search(self.name) and layout.height % 2 == 0:
             context.flags |= flags.interlaced_dct | flags.interlaced_me
-        context.options = self._options(encoding)
+        context.options = self._options(settings)
         with capture_log(av.logging.WARNING) as log:
             try:
                 context.open()
@@ -154,8 +154,8 @@ class Encoder:
             if re.match("Error parsing option|Unknown option|Invalid value for", text):
                 raise OptionError(f"the encoder {self.name} will not start: {text.strip().rstrip('.')}")
 
-    def _options(self, encoding: EncoderOptions) -> dict[str, str]:
-        layout, given = self.info.layout, dict(encoding.codec_options)
+    def _options(self, settings: EncoderOptions) -> dict[str, str]:
+        layout, given = self.info.layout, dict(settings.codec_options)
         options = {**_DEFAULTS.get(self.name, {}), "chroma_sample_location": self.info.siting}
         if given.keys() & {"b", "qp"}:
             options = {key: value for key, value in options.items() if key not in ("crf", "cq", "qmin", "qmax", "rc")}
@@ -163,13 +163,13 @@ class Encoder:
         known = {option.name for option in (*supported.generic, *supported.private)}
         if unknown := given.keys() - known:
             raise OptionError(f"the encoder {self.name} has no option {min(unknown)!r}")
-        if encoding.crf is not None:
+        if settings.crf is not None:
             key = next((key for key in ("crf", "cq") if key in known), None)
             if key is None:
                 raise OptionError(f"the encoder {self.name} has no --crf: set its quality with --codec-option")
-            if self.name == "libx265" and encoding.crf > _LARGEST_X265_CRF:
-                raise OptionError(f"crf must be from 0 to {_LARGEST_X265_CRF} for libx265, not {encoding.crf:g}")
-            options[key] = f"{encoding.crf:g}"
+            if self.name == "libx265" and settings.crf > _MAX_X265_CRF:
+                raise OptionError(f"crf must be from 0 to {_MAX_X265_CRF} for libx265, not {settings.crf:g}")
+            options[key] = f"{settings.crf:g}"
         if self.name == "ffv1" and layout.bits == FLOAT_BITS:
             options |= {"level": "4", "strict": "experimental"}
         elif self.name == "ffv1" and not _can_be_sliced(layout):
@@ -201,7 +201,7 @@ class Encoder:
 def _can_be_sliced(layout: Layout) -> bool:
     """FFV1's slices lose the last column or row of chroma at some sizes that split a chroma sample."""
     sides = zip((layout.width, layout.height), layout.subsampling, strict=True)
-    return all(side >= _SMALLEST_SLICED_SIDE and side % (1 << shift) == 0 for side, shift in sides)
+    return all(side >= _MIN_SLICED_SIDE and side % (1 << shift) == 0 for side, shift in sides)
 
 
 def _own_parameters(name: str, info: VideoInfo) -> list[str]:

@@ -35,8 +35,8 @@ def _read_head(file: BinaryIO) -> tuple[int, int]:
         return int.from_bytes(first + file.read(length - 1)), length
 
     (kind, _), (size, length) = number(), number()
-    size -= 1 << 7 * length
-    return kind, _UNKNOWN_SIZE if size == (1 << 7 * length) - 1 else size
+    size -= 1 << (7 * length)
+    return kind, _UNKNOWN_SIZE if size == (1 << (7 * length)) - 1 else size
 
 
 def _children(body: bytes) -> list[tuple[int, bytes]]:
@@ -54,7 +54,7 @@ def _uint(value: int) -> bytes:
 
 def _element(kind: int, body: bytes, *, size_length: int = 0) -> bytes:
     length = size_length or -(-(len(body) + 1).bit_length() // 7)
-    return _uint(kind) + (len(body) | 1 << 7 * length).to_bytes(length) + body
+    return _uint(kind) + (len(body) | (1 << (7 * length))).to_bytes(length) + body
 
 
 def _edited(body: bytes, path: tuple[int, ...], changes: _Elements) -> bytes:

@@ -11,8 +11,9 @@ from ungrain._errors import OptionError
 from ungrain.video.containers.encoder import Encoder, default_codec
 from ungrain.video.containers.ffmpeg import av, url, wrap_av_errors
 from ungrain.video.containers.matroska import ROOM, set_pixel_aspect, with_hdr
-from ungrain.video.containers.passthrough import PassthroughStreams
-from ungrain.video.containers.streams import Window, can_copy, codec_of
+from ungrain.video.containers.passthrough.interleave import PassthroughStreams
+from ungrain.video.containers.passthrough.track import Window
+from ungrain.video.containers.streams import can_copy, codec_of
 from ungrain.video.info import Frame, Sink, Trim, VideoInfo, Warn, join_words
 from ungrain.video.options import EncoderOptions
 
@@ -50,13 +51,13 @@ class Muxer:
         template: Any,
         info: VideoInfo,
         warn: Warn,
-        cut: Trim | None = None,
+        trim: Trim | None = None,
     ) -> None:
-        self._path, self._failure, self._info, self._cut = path, f"cannot write {name}", info, cut
+        self._path, self._failure, self._info, self._trim = path, f"cannot write {name}", info, trim
         self._is_mp4 = kind in ("mp4", "mov")
         self._window = Window()
         self._end: Fraction | None = None
-        self._companions: PassthroughStreams | None = None
+        self._passthrough: PassthroughStreams | None = None
         if not can_copy(template, kind):
             advice = "choose another codec" + ", or .mkv" * can_copy(template, "matroska")
             raise OptionError(f"{kind} cannot hold {codec_of(template)} video: {advice}")
@@ -68,14 +69,14 @@ class Muxer:
             on_failure.callback(self.close)
             self._video = self._add_video(template)
             if source:
-                self._companions = PassthroughStreams(
-                    source, self._output, self._video, self._window, warn, cut=bool(cut)
+                self._passthrough = PassthroughStreams(
+                    source, self._output, self._video, self._window, warn, trimmed=bool(trim)
                 )
             if info.aspect and not self._is_mp4:
                 self._video.metadata["title"] = self._video.metadata.get("title", "") + ROOM
             self._output.start_encoding()
             on_failure.pop_all()
-        lost = [*(self._companions.lost if self._companions else ()), *info.unkept]
+        lost = [*(self._passthrough.lost if self._passthrough else ()), *info.unkept]
         lost += ["the ICC profile"] * bool(info.icc_profile) + ["the EXIF data"] * bool(info.exif)
         lost += ["the field order"] * (info.layout.interlaced and kind == "webm")
         lost += ["the chroma siting"] * (info.has_unusual_siting and not _states_siting(kind, codec_of(template), info))
@@ -85,10 +86,10 @@ class Muxer:
     def begin(self, first: int) -> None:
         """Say when the first frame is shown, before any packet."""
         window, time = self._window, first * self._info.time_base
-        if self._cut or time < 0:
+        if self._trim or time < 0:
             window.origin = window.start = time
-        if self._cut and self._cut.frames and not self._info.variable_rate:
-            window.expected_end = time + self._cut.frames / self._info.rate
+        if self._trim and self._trim.frames and not self._info.variable_rate:
+            window.expected_end = time + self._trim.frames / self._info.rate
 
     def write(self, packet: Any) -> None:
         """A packet in `info.time_base`, with both timestamps and its duration."""
@@ -96,25 +97,25 @@ class Muxer:
         end = (packet.pts + packet.duration) * tick
         self._end = end if self._end is None else max(self._end, end)
         with wrap_av_errors(self._failure):
-            if self._companions:
-                self._companions.advance(packet.dts * tick)
+            if self._passthrough:
+                self._passthrough.advance(packet.dts * tick)
             shift = int(self._window.origin / tick)
             packet.pts, packet.dts, packet.stream = packet.pts - shift, packet.dts - shift, self._video
             self._output.mux_one(packet)
 
     def finish(self) -> None:
         with wrap_av_errors(self._failure):
-            if self._companions:
-                self._window.end = self._end if self._cut else None
-                self._companions.finish()
+            if self._passthrough:
+                self._window.end = self._end if self._trim else None
+                self._passthrough.finish()
             self._output.close()
             layout, aspect = self._info.layout, self._info.aspect
             if aspect and not self._is_mp4:
                 set_pixel_aspect(self._path, layout.width, layout.height, aspect)
 
     def close(self) -> None:
-        if self._companions:
-            self._companions.close()
+        if self._passthrough:
+            self._passthrough.close()
         with av.logging.Capture(), contextlib.suppress(av.FFmpegError, OSError):
             self._output.close()
 
@@ -150,12 +151,12 @@ class ContainerSink(Sink):
         kind: str,
         source: Path | None,
         info: VideoInfo,
-        encoding: EncoderOptions,
+        settings: EncoderOptions,
         warn: Warn,
-        cut: Trim | None = None,
+        trim: Trim | None = None,
     ) -> None:
-        self.encoder = Encoder(encoding.codec or default_codec(kind, info, encoding), info, encoding, warn)
-        self.muxer = Muxer(path, name, kind, source, self.encoder.stream, self.encoder.info, warn, cut)
+        self.encoder = Encoder(settings.codec or default_codec(kind, info, settings), info, settings, warn)
+        self.muxer = Muxer(path, name, kind, source, self.encoder.stream, self.encoder.info, warn, trim)
         self._begun = False
 
     def write(self, frame: Frame) -> None:

@@ -1,6 +1,6 @@
-"""Encoding a clip in stretches, and splicing them into one output with no second encode.
+"""Encoding a clip in segments, and splicing them into one output with no second encode.
 
-Each stretch has an encoder of its own, so it begins with a keyframe and refers to nothing outside itself.
+Each segment has an encoder of its own, so it begins with a keyframe and refers to nothing outside itself.
 """
 
 from __future__ import annotations
@@ -37,40 +37,40 @@ class Packet(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Coding:
-    """What another process needs to make units for an output."""
+class EncoderSpec:
+    """What another process needs to make packets for an output."""
 
     arguments: tuple[str, VideoInfo, EncoderOptions] | None  # an Encoder's, if the output has one
-    headers: str  # stretches fit together only if their encoders agree on this
+    headers: str  # segments fit together only if their encoders agree on this
 
     @staticmethod
-    def taken_from(sink: Sink) -> Coding:
+    def taken_from(sink: Sink) -> EncoderSpec:
         """Stops the sink's own encoder, which has shown by now that it starts. The sink can then only be spliced."""
         if not isinstance(sink, ContainerSink | ImageSink):
-            return Coding(None, "")
-        coding = Coding(sink.encoder.arguments, _headers_of(sink.encoder))
+            return EncoderSpec(None, "")
+        spec = EncoderSpec(sink.encoder.arguments, _headers_of(sink.encoder))
         sink.encoder.close()
-        return coding
+        return spec
 
 
 def _headers_of(encoder: Encoder) -> str:
     context = encoder.stream.codec_context
     headers = bytes(context.extradata or b"")
     if context.codec.canonical_name == "hevc":  # x265 adds a remark that names the machine's cores
-        headers = b"".join(nal for nal in _START_CODE.split(headers) if nal and nal[0] >> 1 not in _HEVC_SEI)
+        headers = b"".join(nal for nal in _START_CODE.split(headers) if nal and (nal[0] >> 1) not in _HEVC_SEI)
     return f"{encoder.name} {hashlib.sha256(headers).hexdigest()[:16]}"
 
 
 class SegmentEncoder:
-    """Turns the frames of one stretch into units."""
+    """Turns the frames of one segment into packets."""
 
-    def __init__(self, coding: Coding) -> None:
+    def __init__(self, spec: EncoderSpec) -> None:
         # The output's own encoder has given the same warnings.
-        self._encoder = Encoder(*coding.arguments, warn=lambda message: None) if coding.arguments else None
+        self._encoder = Encoder(*spec.arguments, warn=lambda message: None) if spec.arguments else None
         self.headers = _headers_of(self._encoder) if self._encoder else ""
 
     def encode(self, frame: Frame | None) -> list[Packet]:
-        """None ends the stretch."""
+        """None ends the segment."""
         if self._encoder:
             return [
                 Packet(packet.pts, packet.duration, packet.is_keyframe, [memoryview(packet)], _alpha_of(packet))
@@ -96,43 +96,43 @@ def reordering(times: Sequence[int]) -> int:
     return max((place - rank for rank, place in enumerate(shown)), default=0)
 
 
-def with_decoding_times(units: Iterable[Packet], first: int, delay: int) -> Iterator[tuple[Packet, int]]:
-    """Each unit is decoded when the frame `delay` places before its own place is shown.
+def with_decoding_times(packets: Iterable[Packet], first: int, delay: int) -> Iterator[tuple[Packet, int]]:
+    """Each packet is decoded when the frame `delay` places before its own place is shown.
 
-    An encoder's own times would not do: each stretch guesses those before its start, and they may run backwards.
+    An encoder's own times would not do: each segment guesses those before its start, and they may run backwards.
     """
     unshown: list[int] = []
     step = 0
-    for place, unit in enumerate(units):
-        step = step or max(1, unit.duration)
-        heapq.heappush(unshown, unit.pts)
-        yield unit, heapq.heappop(unshown) if place >= delay else first - (delay - place) * step
+    for place, packet in enumerate(packets):
+        step = step or max(1, packet.duration)
+        heapq.heappush(unshown, packet.pts)
+        yield packet, heapq.heappop(unshown) if place >= delay else first - (delay - place) * step
 
 
-def splice(sink: Sink, info: VideoInfo, units: Iterable[Packet], first: int, delay: int) -> None:
+def splice(sink: Sink, info: VideoInfo, packets: Iterable[Packet], first: int, delay: int) -> None:
     """Write and finish the output. `first` is the first frame's time, and `delay` the greatest `reordering`."""
     if isinstance(sink, ContainerSink):
         sink.muxer.begin(first)
-        for unit, dts in with_decoding_times(units, first, delay):
-            sink.muxer.write(_packet(unit, dts, info))
+        for packet, dts in with_decoding_times(packets, first, delay):
+            sink.muxer.write(_av_packet(packet, dts, info))
         sink.muxer.finish()
     elif isinstance(sink, ImageSink):
-        for unit in units:
-            sink.save([unit.chunks[0]])
+        for packet in packets:
+            sink.save([packet.chunks[0]])
     else:
-        for unit in units:
-            sink.write(Frame(info.layout.split(np.frombuffer(unit.chunks[0], np.uint8)), unit.pts, unit.duration))
+        for packet in packets:
+            sink.write(Frame(info.layout.split(np.frombuffer(packet.chunks[0], np.uint8)), packet.pts, packet.duration))
         sink.finish()
 
 
-def _packet(unit: Packet, dts: int, info: VideoInfo) -> Any:
-    (data,) = unit.chunks
+def _av_packet(stored: Packet, dts: int, info: VideoInfo) -> Any:
+    (data,) = stored.chunks
     packet = av.Packet(len(data))  # not a view of the bytes, since parsers need padding after them
     packet.update(data)
-    packet.time_base, packet.pts, packet.dts, packet.duration = info.time_base, unit.pts, dts, unit.duration
-    packet.is_keyframe = unit.is_keyframe
-    if unit.alpha:
-        alpha = av.packet.PacketSideData(av.packet.packet_sidedata_type_from_literal(_ALPHA), len(unit.alpha))
-        alpha.update(unit.alpha)
+    packet.time_base, packet.pts, packet.dts, packet.duration = info.time_base, stored.pts, dts, stored.duration
+    packet.is_keyframe = stored.is_keyframe
+    if stored.alpha:
+        alpha = av.packet.PacketSideData(av.packet.packet_sidedata_type_from_literal(_ALPHA), len(stored.alpha))
+        alpha.update(stored.alpha)
         packet.set_sidedata(alpha)
     return packet

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from fractions import Fraction
 
-_JUMP_SECONDS = Fraction(1, 2)
+_JUMP_SECONDS = Fraction(1, 2)  # not tuned: far more than rounding or jitter can explain
 
 
-class Clock:
+class MonotonicTimestamps:
     """Leaves sound timestamps alone. Fills in missing ones, parts equal ones, and carries on after a jump back.
 
     Unless `strict`, equal ones stay equal: packets of TrueHD are shorter than Matroska's millisecond.
     """
 
     def __init__(self, time_base: Fraction, *, strict: bool = True) -> None:
-        self._least_step = int(strict)
+        self._min_step = int(strict)
         self._jump = _JUMP_SECONDS / time_base
         self._offset = 0
         self._last: int | None = None
@@ -27,6 +27,6 @@ class Clock:
                 self._offset += self._due - time
                 time = self._due
             else:
-                time = self._last + self._least_step
+                time = self._last + self._min_step
         self._last, self._due = time, time + max(1, duration)
         return time

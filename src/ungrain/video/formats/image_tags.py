@@ -14,7 +14,7 @@ _PNG_AFTER_HEADER = 33
 _EXIF_PREFIX, _ICC_PREFIX = b"Exif\0\0", b"ICC_PROFILE\0"
 _APP0, _APP1, _APP2, _APP13, _COMMENT, _START_OF_SCAN = 0xE0, 0xE1, 0xE2, 0xED, 0xFE, 0xDA
 _SEGMENT_BYTES = 65000
-_LARGEST_PROFILE = 255 * _SEGMENT_BYTES
+_MAX_PROFILE = 255 * _SEGMENT_BYTES
 _ORIENTATION_TAG, _ICC_TAG = 274, 34675
 _SHORT, _UNDEFINED = 3, 7
 # EXIF's orientation, by the signs in the display matrix's upper left corner.
@@ -70,7 +70,7 @@ def _jpeg_segments(image: bytes) -> Iterator[tuple[int, bytes]]:
 def png_profile(image: bytes) -> bytes | None:
     body = dict(_png_chunks(image)).get(b"iCCP", b"")
     try:
-        return zlib.decompressobj().decompress(body.partition(b"\0")[2][1:], _LARGEST_PROFILE) or None
+        return zlib.decompressobj().decompress(body.partition(b"\0")[2][1:], _MAX_PROFILE) or None
     except zlib.error:
         return None
 

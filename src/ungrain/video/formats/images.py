@@ -23,7 +23,7 @@ from ungrain.video.info import Frame, Sink, Source, VideoInfo, Warn
 from ungrain.video.numbering import Numbering
 from ungrain.video.options import EncoderOptions, InputOptions
 
-_MAX_DECODERS = 4
+_MAX_DECODERS = 4  # not tuned: each holds a decoded image, and takes a core from the filter
 
 
 class SequenceSource(Source):
@@ -31,8 +31,8 @@ class SequenceSource(Source):
 
     limiter = "the decoder"
 
-    def __init__(self, numbering: Numbering, name: str, reading: InputOptions) -> None:
-        super().__init__(name, reading)
+    def __init__(self, numbering: Numbering, name: str, options: InputOptions) -> None:
+        super().__init__(name, options)
         self._numbers = numbering.existing()
         if not self._numbers:
             raise UngrainError(f"cannot read {name}: no file has that name, or that name with a number in it")
@@ -40,7 +40,7 @@ class SequenceSource(Source):
         self._numbering = numbering
         self.first_number = self._numbers[0]
         self.count = self.estimate = len(self._paths)
-        with ContainerSource(self._paths[0], str(self._paths[0]), reading) as first:
+        with ContainerSource(self._paths[0], str(self._paths[0]), options) as first:
             self._first = first
         info = self._first.info
         unkept = (*info.unkept, "the EXIF data") if info.exif else info.unkept

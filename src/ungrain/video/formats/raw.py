@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import itertools
 import re
-from collections.abc import Callable, Generator
 from fractions import Fraction
 from pathlib import Path
 
-import numpy as np
-
 from ungrain._errors import OptionError, UngrainError
-from ungrain._format import FLOAT_BITS, Color, Layout, Planes
+from ungrain._format import FLOAT_BITS, Color, Layout
+from ungrain.video.formats.packed import PackedSource, in_file_order
 from ungrain.video.formats.y4m_header import MAGIC, SUBSAMPLINGS
-from ungrain.video.handles import STANDARD_STREAM, Handle, wrap_os_errors
-from ungrain.video.info import FULL_RANGE, UNSPECIFIED, Frame, HandleSink, PackedOutput, Source, VideoInfo
+from ungrain.video.handles import Handle, wrap_os_errors
+from ungrain.video.info import FULL_RANGE, UNSPECIFIED, Frame, HandleSink, PackedOutput, VideoInfo
 from ungrain.video.options import RAW_EXAMPLE, InputOptions
 
 _FORMAT = re.compile(rf"(gray|gbrp|gbrap|yuv([aj]?)({'|'.join(SUBSAMPLINGS)})p)(?:8|(9|1[0-6]|f32)(?:le)?)?")
 _NTSC_RATES = [Fraction(whole * 1000, 1001) for whole in (24, 30, 48, 60, 120)]
 _RGB_MATRIX = 0
-_LARGEST_TERM = 2**31 - 1  # of a rate: what containers can hold
+_MAX_TERM = 2**31 - 1  # of a rate: what containers can hold
 
 
 def parse_raw(text: str) -> VideoInfo:
@@ -51,7 +48,7 @@ def _parse_rate(text: str) -> Fraction:
         if "." in text:  # NTSC's rates have no exact decimal, so tools print them to any number of places
             near = (ntsc for ntsc in _NTSC_RATES if abs(ntsc - rate) < Fraction(1, 200))
             rate = next(near, rate.limit_denominator(10**6))
-        if rate and max(rate.numerator, rate.denominator) <= _LARGEST_TERM:
+        if rate and max(rate.numerator, rate.denominator) <= _MAX_TERM:
             return rate
     raise OptionError(f"a raw rate must be above 0, such as 24, 23.976 or 24000/1001, not {text!r}")
 
@@ -66,28 +63,17 @@ def describe_raw(info: VideoInfo) -> str:
     return f"{layout.width}x{layout.height}:{stem}{depth}:{info.rate}"
 
 
-def _in_file_order(planes: Planes, layout: Layout) -> list[memoryview]:
-    """FFmpeg keeps RGB as green, blue, red."""
-    if layout.color == "rgb":
-        planes = (planes[1], planes[2], planes[0], *planes[3:])
-    return [np.ascontiguousarray(plane).data.cast("B") for plane in planes]
-
-
-class RawSource(Source):
-    def __init__(self, path: Path, name: str, reading: InputOptions) -> None:
-        super().__init__(name, reading)
-        assert reading.raw is not None
-        self.info = parse_raw(reading.raw).with_fields(reading.fields)
-        self._path, self._nbytes = path, self.info.layout.nbytes
-        self._handle = Handle(path, "r")
-        self._next = self._first_byte = 0
-        self._left_over = 0  # bytes after the last whole frame
+class RawSource(PackedSource):
+    def __init__(self, path: Path, name: str, options: InputOptions) -> None:
+        assert options.raw is not None
+        info = parse_raw(options.raw)
+        super().__init__(Handle(path, "r"), path, name, options, info)
+        self._first_byte = 0
         if self._handle.is_regular:
             self._first_byte = self._handle.position()
-            self.count, self._left_over = divmod(self._handle.size() - self._first_byte, self._nbytes)
+            self.count, left_over = divmod(self._handle.size() - self._first_byte, self._nbytes)
             self.estimate = self.count
-            if path != STANDARD_STREAM and self.info.layout.color != "rgb":
-                self.packed_in = path
+            self._note_left_over(left_over)
 
     def locate(self, number: int) -> int:
         return self._first_byte + number * self._nbytes
@@ -97,58 +83,22 @@ class RawSource(Source):
             start = bytearray(len(MAGIC))
             self._handle.read_at([memoryview(start)], self._first_byte)
             self._refuse_y4m(start)
-            if stop is None or stop > self.count:
-                self._report_left_over(self.count)
+        super().check(stop)
 
-    def frames(
-        self, start: int = 0, stop: int | None = None, blank: Callable[[], Planes] | None = None
-    ) -> Generator[Frame, None, None]:
-        with wrap_os_errors("read", self.name):
-            read = self._from_file if self._handle.is_regular else self._from_pipe
-            yield from read(start, stop, blank or (lambda: self.info.layout.split(np.empty(self._nbytes, np.uint8))))
-
-    def files(self) -> list[Path]:
-        return [Path("/dev/stdin") if self._path == STANDARD_STREAM else self._path]
-
-    def cancel(self) -> None:
-        self._handle.cancel()
-
-    def close(self) -> None:
-        self._handle.close()
-
-    def _from_file(self, start: int, stop: int | None, blank: Callable[[], Planes]) -> Generator[Frame, None, None]:
-        for number in range(self.count or 0)[start:stop]:
-            planes = blank()
-            if self._handle.read_at(_in_file_order(planes, self.info.layout), self.locate(number)) < self._nbytes:
-                raise UngrainError(f"{self.name} shrank while frame {number} was being read")
-            yield Frame(planes, number, 1)
-        self.check(stop)
-
-    def _from_pipe(self, start: int, stop: int | None, blank: Callable[[], Planes]) -> Generator[Frame, None, None]:
-        if start < self._next:
-            raise UngrainError(f"{self.name} is a pipe, which cannot go back to frame {start}")
-        for number in itertools.count(self._next) if stop is None else range(self._next, stop):
-            planes = blank()
-            views = _in_file_order(planes, self.info.layout)
-            count = sum(self._handle.read(view) for view in views)
-            if number == 0:
-                self._refuse_y4m(bytes(views[0][: min(count, len(MAGIC))]))
-            if count < self._nbytes:
-                self._left_over = count
-                self._report_left_over(number)
-                return
-            self._next = number + 1
-            if number >= start:
-                yield Frame(planes, number, 1)
+    def _read_next(self, number: int, views: list[memoryview]) -> bool:
+        count = sum(map(self._handle.read, views))
+        if number == 0:
+            self._refuse_y4m(bytes(views[0][: min(count, len(MAGIC))]))
+        self._note_left_over(count % self._nbytes)
+        return count == self._nbytes
 
     def _refuse_y4m(self, start: bytes | bytearray) -> None:
         if start == MAGIC:
             raise OptionError(f"{self.name} is y4m, which describes itself: leave out --raw")
 
-    def _report_left_over(self, number: int) -> None:
-        if self._left_over:
-            cause = f"it ends after {self._left_over} of the frame's {self._nbytes} bytes, or --raw is wrong"
-            self._damaged(number, cause, state="cut short")
+    def _note_left_over(self, count: int) -> None:
+        if count:
+            self._fault = "cut short", f"it ends after {count} of the frame's {self._nbytes} bytes, or --raw is wrong"
 
 
 class RawSink(HandleSink):
@@ -162,4 +112,4 @@ class RawSink(HandleSink):
 
     def write(self, frame: Frame) -> None:
         with wrap_os_errors("write", self._name):
-            self._handle.write(_in_file_order(frame.planes, self._layout))
+            self._handle.write(in_file_order(frame.planes, self._layout))

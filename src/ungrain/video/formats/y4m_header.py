@@ -11,14 +11,14 @@ from ungrain._format import Layout
 from ungrain.video.info import FULL_RANGE, LIMITED_RANGE, VideoInfo, check_size
 
 MAGIC = b"YUV4MPEG2"
-LONGEST_HEADER = 4096
+MAX_HEADER = 4096
 DEFAULT_RATE = Fraction(25)
 
 SUBSAMPLINGS = {"420": (1, 1), "422": (1, 0), "444": (0, 0), "411": (2, 0), "440": (0, 1), "410": (2, 2)}
 _SITINGS = {"jpeg": "center", "mpeg2": "left", "paldv": "topleft"}
 _FIELDS = {"t": "tff", "b": "bff"}
 _RANGES = {"LIMITED": LIMITED_RANGE, "FULL": FULL_RANGE}
-_LARGEST_TERM = 2**31 - 1  # of a ratio: what FFmpeg and the encoders can hold
+_MAX_TERM = 2**31 - 1  # of a ratio: what FFmpeg and the encoders can hold
 
 # What other tools can read, and so all that is written.
 WRITABLE = (
@@ -50,7 +50,7 @@ def parse_header(line: bytes, name: str) -> VideoInfo:
             raise bad(letter)
         top, bottom = int(match[1]), int(match[2] or 1)
         value = Fraction(top, bottom) if top and bottom else None
-        if value and max(value.numerator, value.denominator) > _LARGEST_TERM:
+        if value and max(value.numerator, value.denominator) > _MAX_TERM:
             raise bad(letter)
         return value
 
@@ -99,7 +99,7 @@ def format_header(info: VideoInfo) -> bytes:
         *(f"XCOLORRANGE={word}" for word, levels in _RANGES.items() if levels == info.range),
     ]
     for tag in info.y4m_tags:
-        if len(" ".join([*words, tag])) < LONGEST_HEADER:
+        if len(" ".join([*words, tag])) < MAX_HEADER:
             words.append(tag)
     return " ".join(words).encode("latin-1") + b"\n"
 

@@ -9,13 +9,12 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from ungrain.video.containers.audio import ConvertedAudio, is_at_home, replacement_codec
 from ungrain.video.containers.ffmpeg import av, fraction, open_input, time_base_of, wrap_av_errors
 from ungrain.video.containers.matroska import with_codec_delay
+from ungrain.video.containers.passthrough.audio import ConvertedAudio, is_at_home, replacement_codec
+from ungrain.video.containers.passthrough.subtitles import TEXT_CODECS, ConvertedSubtitles, is_text
+from ungrain.video.containers.passthrough.track import CopiedTrack, Track, Window
 from ungrain.video.containers.streams import (
-    CopiedTrack,
-    Track,
-    Window,
     can_copy,
     codec_of,
     fresh_tags,
@@ -24,7 +23,6 @@ from ungrain.video.containers.streams import (
     main_video,
     others,
 )
-from ungrain.video.containers.subtitles import TEXT_CODECS, ConvertedSubtitles, is_text
 from ungrain.video.info import Warn, join_words
 
 _COVER_TYPES = {"mjpeg": "jpeg", "png": "png", "gif": "gif", "tiff": "tiff", "bmp": "bmp", "webp": "webp"}
@@ -42,7 +40,7 @@ _MOV_TAGS = {
 }
 _MP4_TAGS = _MOV_TAGS | {"album_artist", "composer", "grouping", "lyrics", "description", "synopsis", "show", "track"}
 _PACKETS_TO_PEEK = 200
-_LONGEST_CUE = 60  # seconds: how far before a cut a subtitle that is still showing may begin
+_MAX_CUE = 60  # seconds: how far before a cut a subtitle that is still showing may begin
 _WORST_INTERLEAVING = 10  # seconds
 
 
@@ -52,8 +50,14 @@ class PassthroughStreams:
     Making one adds the streams to `output`, after its video. `lost` then names what could not be added.
     """
 
-    def __init__(self, source: Path, output: Any, video: Any, window: Window, warn: Warn, *, cut: bool) -> None:
-        self._output, self._kind, self._window, self._warn, self._cut = output, output.format.name, window, warn, cut
+    def __init__(self, source: Path, output: Any, video: Any, window: Window, warn: Warn, *, trimmed: bool) -> None:
+        self._output, self._kind, self._window, self._warn, self._trimmed = (
+            output,
+            output.format.name,
+            window,
+            warn,
+            trimmed,
+        )
         self._tracks: dict[int, Track] = {}
         self._covers: list[Any] = []
         self._converted: dict[str, list[str]] = {}
@@ -71,7 +75,7 @@ class PassthroughStreams:
         for outcome, labels in self._converted.items():
             warn(f"{self._kind} cannot hold {join_words(labels)}: converting to {outcome}")
         self._copy_tags()
-        if not cut:
+        if not trimmed:
             self._copy_chapters()
 
     def advance(self, time: Fraction) -> None:
@@ -91,7 +95,7 @@ class PassthroughStreams:
         self.advance(Fraction(10**12) if end is None else end + _WORST_INTERLEAVING)
         for track in self._tracks.values():
             self._mux(track.flush())
-        if self._cut:  # both muxers take chapters until the file is closed
+        if self._trimmed:  # both muxers take chapters until the file is closed
             self._copy_chapters()
 
     def close(self) -> None:
@@ -106,7 +110,7 @@ class PassthroughStreams:
         self._mux(iter(self._covers))
         if not self._tracks:
             return iter(())
-        early = (self._window.start or 0) - _LONGEST_CUE
+        early = (self._window.start or 0) - _MAX_CUE
         if early > (self._input.start_time or 0) / 1e6 and self._input.format.name != "mpegts":  # whose time may jump
             with contextlib.suppress(av.FFmpegError):
                 self._input.seek(int(early * 10**6))
@@ -138,7 +142,7 @@ class PassthroughStreams:
         track = None if stream.codec_context is None else self._track_for(stream)
         if track:
             self._tracks[stream.index] = track
-            self._describe(stream, track.stream, unchanged=isinstance(track, CopiedTrack) and not self._cut)
+            self._describe(stream, track.stream, unchanged=isinstance(track, CopiedTrack) and not self._trimmed)
         return track is not None
 
     def _track_for(self, stream: Any) -> Track | None:
@@ -155,7 +159,7 @@ class PassthroughStreams:
             if is_text(stream):
                 self._converted.setdefault(f"{TEXT_CODECS[kind]}, as plain text", []).append(label(stream))
                 return ConvertedSubtitles(stream, self._output, TEXT_CODECS[kind], self._window)
-        if stream.type == "video" and not self._cut and can_copy(stream, kind):  # a copy can begin only at a keyframe
+        if stream.type == "video" and not self._trimmed and can_copy(stream, kind):  # a copy needs its keyframe
             self._warn(f"{label(stream)} is copied as it is: only the main video is denoised")
             return self._copy(stream, stream)
         return None
@@ -171,7 +175,7 @@ class PassthroughStreams:
         first, tick = self._first.get(stream.index), time_base_of(stream)
         lead = -first.pts * tick if first is not None and first.pts is not None else 0
         delay = Fraction(stream.codec_context.delay, stream.codec_context.sample_rate)
-        if lead > delay + tick and not self._cut and codec_of(stream) != "opus":
+        if lead > delay + tick and not self._trimmed and codec_of(stream) != "opus":
             with with_codec_delay(stream, Fraction(lead)) as template:
                 return self._copy(stream, template, Fraction(-lead))
         return self._copy(stream, stream, -delay - tick / 2)
@@ -202,7 +206,7 @@ class PassthroughStreams:
         stream.metadata.update(tags)
 
     def _timely(self, tags: dict[str, str]) -> dict[str, str]:
-        stale = [key for key in tags if self._cut and key.lower() == "timecode"]
+        stale = [key for key in tags if self._trimmed and key.lower() == "timecode"]
         self.lost += ["the timecode"] * bool(stale and "the timecode" not in self.lost)
         return {key: value for key, value in tags.items() if key not in stale}
 

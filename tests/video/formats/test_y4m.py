@@ -109,7 +109,7 @@ def test_a_range_is_exact_with_or_without_tags_after_frame(opened, size, marker)
 def test_a_file_tells_where_each_frame_lies(tmp_path, size):
     (tmp_path / "a.y4m").write_bytes(data := y4m(4, *size))
     with open_source(tmp_path / "a.y4m") as source:
-        assert [data[source.offset_of(n) :][: source.info.layout.nbytes] for n in range(source.count)] == bodies(data)
+        assert [data[source.locate(n) :][: source.info.layout.nbytes] for n in range(source.count)] == bodies(data)
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,12 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from ungrain.video.containers.ffmpeg import av
-from ungrain.video.containers.streams import Track, Window
+from ungrain.video.containers.passthrough.track import Track, Window
 
 TEXT_CODECS = {"mp4": "mov_text", "mov": "mov_text", "webm": "webvtt", "matroska": "subrip"}
 _MILLISECOND = Fraction(1, 1000)
 _UNTIMED_MS = 3000  # for a line that has no duration
-_LONGEST_TEXT = 0xFFFF
+_MAX_TEXT = 0xFFFF
 # MP4's description of the track: centred at the bottom, no background, white 18-point Arial.
 _TIMED_TEXT_STYLE = (
     struct.pack(">IbbI4h", 0, 1, -1, 0, 0, 0, 0, 0)
@@ -89,7 +89,7 @@ class ConvertedSubtitles(Track):
         self._now = time
 
     def _packet(self, begin: int, end: int, text: str) -> Any:
-        data = (html.escape(text, quote=False) if self._codec == "webvtt" else text).encode()[:_LONGEST_TEXT]
+        data = (html.escape(text, quote=False) if self._codec == "webvtt" else text).encode()[:_MAX_TEXT]
         packet = av.Packet(struct.pack(">H", len(data)) + data if self._codec == "mov_text" else data)
         packet.pts, packet.dts, packet.duration, packet.time_base = begin, begin, end - begin, _MILLISECOND
         packet.stream, packet.is_keyframe = self.stream, True

@@ -1,0 +1,1 @@
+"""The streams beside the video, copied or converted into an output container."""
