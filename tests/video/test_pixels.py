@@ -156,7 +156,7 @@ def test_yuv_becomes_rgb_by_its_own_matrix(matrix, red):
 
 @pytest.mark.parametrize(("jpeg", "siting", "position"), [(False, "left", 4), (True, "center", 4.5)])
 def test_chroma_made_from_rgb_lies_where_its_tag_says(jpeg, siting, position):
-    info = VideoInfo(layout=Layout(8, 2, "rgb"), rate=Fraction(25), time_base=Fraction(1, 25))
+    info = VideoInfo(layout=Layout(8, 2, "rgb", full_range=True), rate=Fraction(25), time_base=Fraction(1, 25))
     conversion = Conversion(info, Layout(8, 2, "yuv", 8, (1, 1)), jpeg=jpeg)
     black, ramp = np.zeros((2, 8), np.uint8), np.tile(32 * np.arange(8, dtype=np.uint8), (2, 1))
     _, u, _ = conversion((black, black, ramp))

@@ -17,6 +17,7 @@ from ungrain.video.options import InputOptions
 
 Warn: TypeAlias = Callable[[str], None]
 
+DEFAULT_RATE = Fraction(25)  # as FFmpeg assumes
 UNSPECIFIED = 2  # for primaries, transfer and matrix, which carry the codes of H.273
 LIMITED_RANGE, FULL_RANGE = 1, 2
 SITINGS = ("unspecified", "left", "center", "topleft", "top", "bottomleft", "bottom")  # in FFmpeg's order

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ungrain._format import FLOAT_BITS, Color, Layout, Planes
-from ungrain.video.containers.ffmpeg import av
+from ungrain.video.ffmpeg import av
 
 _SUBSAMPLINGS = {"444": (0, 0), "422": (1, 0), "420": (1, 1), "411": (2, 0), "410": (2, 2), "440": (0, 1)}
 _CHANNELS: dict[Color, str] = {"gray": "ya", "yuv": "yuva", "rgb": "rgba"}

@@ -155,7 +155,7 @@ def test_any_input_gives_the_frames_and_times_of_a_plain_run(cpu, tmp_path, name
 
 @pytest.mark.parametrize("guess", [70, 400])
 def test_a_wrong_guess_at_the_length_loses_nothing(film, plain, cpu, tmp_path, monkeypatch, guess):
-    monkeypatch.setattr(ContainerSource, "survey", lambda self, stop: (guess, False))
+    monkeypatch.setattr(ContainerSource, "extent", lambda self, stop: (guess, False))
     dispatch_job(lossless(film, tmp_path / "out.mkv"), InTurn(cpu, 4), Recorder(), resume=False)
     assert content(tmp_path / "out.mkv") == plain
 

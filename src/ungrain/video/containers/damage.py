@@ -8,8 +8,8 @@ import struct
 from pathlib import Path
 from typing import Any
 
-from ungrain.video.containers.ffmpeg import av
 from ungrain.video.containers.matroska import promised_size
+from ungrain.video.ffmpeg import av
 
 # Demuxers also log errors about harmless quirks, so only these count.
 _DEMUXER_FAULT = re.compile(

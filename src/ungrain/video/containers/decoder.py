@@ -15,10 +15,10 @@ from ungrain._errors import UngrainError
 from ungrain._format import Planes
 from ungrain.video.containers.damage import LossTracker, checksum_failures, demuxer_fault, is_cut_short
 from ungrain.video.containers.describe import describe_video
-from ungrain.video.containers.ffmpeg import av, open_input, reason, wrap_av_errors
 from ungrain.video.containers.index import Keyframe, PacketIndex, SeekPoint, packets_are_frames, shows
 from ungrain.video.containers.streams import is_cover, main_video, other_streams_of
 from ungrain.video.containers.timestamps import MonotonicTimestamps
+from ungrain.video.ffmpeg import av, open_input, reason, wrap_av_errors
 from ungrain.video.info import Frame, Source, check_size
 from ungrain.video.options import InputOptions
 from ungrain.video.pixels import PlaneReader

@@ -11,10 +11,9 @@ from fractions import Fraction
 from typing import Any
 
 from ungrain._format import Layout
-from ungrain.video.containers.ffmpeg import av, capture_log, filter_chain, fraction, time_base_of
-from ungrain.video.formats.image_tags import exif_of, png_profile, unkept_tags
-from ungrain.video.formats.y4m_header import DEFAULT_RATE
-from ungrain.video.info import FULL_RANGE, SITINGS, UNSPECIFIED, Mastering, VideoInfo
+from ungrain.video.ffmpeg import av, capture_log, filter_chain, fraction, time_base_of
+from ungrain.video.image_tags import exif_of, png_profile, unkept_tags
+from ungrain.video.info import DEFAULT_RATE, FULL_RANGE, SITINGS, UNSPECIFIED, Mastering, VideoInfo
 
 # FFmpeg's TT, BB, TB and BT. Whatever its documentation says, the first letter is the field shown first.
 _FIELD_ORDERS = {2: "tff", 3: "bff", 4: "tff", 5: "bff"}

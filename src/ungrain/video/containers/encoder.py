@@ -5,13 +5,14 @@ from __future__ import annotations
 import io
 import os
 import re
+from abc import abstractmethod
 from typing import Any
 
 from ungrain._errors import OptionError, UngrainError
 from ungrain._format import FLOAT_BITS, Layout
-from ungrain.video.containers.ffmpeg import av, capture_log, filter_chain, reason, wrap_av_errors
 from ungrain.video.convert import Conversion, describe, nearest_layout
-from ungrain.video.info import Frame, VideoInfo, Warn
+from ungrain.video.ffmpeg import av, capture_log, filter_chain, reason, wrap_av_errors
+from ungrain.video.info import Frame, Sink, VideoInfo, Warn
 from ungrain.video.options import EncoderOptions
 from ungrain.video.pixels import one_pixel, writable_packings
 
@@ -96,7 +97,7 @@ class Encoder:
             warn("float needs FFV1 version 4, which is experimental: only FFmpeg 8 and later read it")
         self._marker: Any = None
         self._times: dict[int, tuple[int, int]] = {}  # by frame number
-        self._count = 0
+        self.count = 0
 
     def encode(self, frame: Frame | None) -> list[Any]:
         """Packets with the frames' own timestamps, in `info.time_base`. None drains the encoder."""
@@ -105,7 +106,7 @@ class Encoder:
         for packet in packets:
             number = packet.pts
             # x265 leaves the decoding time unset in a clip of one or two frames, which nothing reorders.
-            order = number if packet.dts is None or (frame is None and self._count <= 2) else packet.dts
+            order = number if packet.dts is None or (frame is None and self.count <= 2) else packet.dts
             packet.time_base = self.info.time_base
             packet.pts, packet.duration = self._times[number]
             packet.dts = self._times[order][0] if order >= 0 else self._times[0][0] + order * self._times[0][1]
@@ -192,10 +193,41 @@ class Encoder:
             picture = self._marker.pull()
         picture.color_primaries, picture.color_trc = info.primaries, info.transfer
         picture.colorspace, picture.color_range = info.matrix, info.range
-        picture.pts, picture.time_base = self._count, 1 / info.rate
-        self._times[self._count] = frame.pts, frame.duration
-        self._count += 1
+        picture.pts, picture.time_base = self.count, 1 / info.rate
+        self._times[self.count] = frame.pts, frame.duration
+        self.count += 1
         return picture
+
+
+class EncodingSink(Sink):
+    """An output of packets, which come from its own encoder or were encoded earlier."""
+
+    limiter = "the encoder"
+    encoder: Encoder
+
+    @abstractmethod
+    def write_packet(self, packet: Any) -> None:
+        """In `info.time_base`, with both timestamps and its duration."""
+
+    def begin(self, first: int) -> None:
+        """Say when the first frame is shown, before any packet."""
+
+    def end(self) -> None:
+        """Complete the file, after the last packet."""
+
+    def write(self, frame: Frame) -> None:
+        if not self.encoder.count:
+            self.begin(frame.pts)
+        for packet in self.encoder.encode(frame):
+            self.write_packet(packet)
+
+    def finish(self) -> None:
+        for packet in self.encoder.encode(None):
+            self.write_packet(packet)
+        self.end()
+
+    def close(self) -> None:
+        self.encoder.close()
 
 
 def _can_be_sliced(layout: Layout) -> bool:

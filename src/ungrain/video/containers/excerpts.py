@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from ungrain._format import Planes
 from ungrain.video.containers.decoder import ContainerSource, prepare_decoder, shape_of
-from ungrain.video.containers.ffmpeg import av, open_input
 from ungrain.video.containers.streams import main_video
+from ungrain.video.ffmpeg import av, open_input
 from ungrain.video.info import Source
 
 _LEADS = (0, 2, 8, 32)  # seconds early to aim, in turn: some containers land after the time, or between keyframes

@@ -6,7 +6,7 @@ import bisect
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ungrain.video.containers.ffmpeg import av
+from ungrain.video.ffmpeg import av
 
 _REORDERING = 64  # packets: no codec delays a frame by more
 _ONE_FRAME_A_PACKET = {"h264", "hevc", "av1", "vp8", "vp9", "mpeg2video", "mpeg1video", "ffv1"}

@@ -10,7 +10,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from ungrain.video.containers.ffmpeg import av
+from ungrain.video.ffmpeg import av
 from ungrain.video.info import VideoInfo
 
 _EBML, _SEGMENT, _TRACKS, _TRACK, _VOID, _CRC = 0x1A45DFA3, 0x18538067, 0x1654AE6B, 0xAE, 0xEC, 0xBF

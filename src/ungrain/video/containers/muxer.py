@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from ungrain._errors import OptionError
-from ungrain.video.containers.encoder import Encoder, default_codec
-from ungrain.video.containers.ffmpeg import av, url, wrap_av_errors
+from ungrain.video.containers.encoder import Encoder, EncodingSink, default_codec
 from ungrain.video.containers.matroska import ROOM, set_pixel_aspect, with_hdr
 from ungrain.video.containers.passthrough.interleave import PassthroughStreams
 from ungrain.video.containers.passthrough.track import Window
 from ungrain.video.containers.streams import can_copy, codec_of
-from ungrain.video.info import Frame, Sink, Trim, VideoInfo, Warn, join_words
+from ungrain.video.ffmpeg import av, url, wrap_av_errors
+from ungrain.video.info import Trim, VideoInfo, Warn, join_words
 from ungrain.video.options import EncoderOptions
 
 _COMMON_OPTIONS = {"max_interleave_delta": "1000000"}  # packets come in order, so a sparse track need not be awaited
@@ -141,9 +141,7 @@ class Muxer:
         return stream
 
 
-class ContainerSink(Sink):
-    limiter = "the encoder"
-
+class ContainerSink(EncodingSink):
     def __init__(
         self,
         path: Path,
@@ -157,20 +155,16 @@ class ContainerSink(Sink):
     ) -> None:
         self.encoder = Encoder(settings.codec or default_codec(kind, info, settings), info, settings, warn)
         self.muxer = Muxer(path, name, kind, source, self.encoder.stream, self.encoder.info, warn, trim)
-        self._begun = False
 
-    def write(self, frame: Frame) -> None:
-        if not self._begun:
-            self.muxer.begin(frame.pts)
-            self._begun = True
-        for packet in self.encoder.encode(frame):
-            self.muxer.write(packet)
+    def begin(self, first: int) -> None:
+        self.muxer.begin(first)
 
-    def finish(self) -> None:
-        for packet in self.encoder.encode(None):
-            self.muxer.write(packet)
+    def write_packet(self, packet: Any) -> None:
+        self.muxer.write(packet)
+
+    def end(self) -> None:
         self.muxer.finish()
 
     def close(self) -> None:
         self.muxer.close()
-        self.encoder.close()
+        super().close()

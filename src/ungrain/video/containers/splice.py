@@ -14,10 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ungrain.video.containers.encoder import Encoder
-from ungrain.video.containers.ffmpeg import av
-from ungrain.video.containers.muxer import ContainerSink
-from ungrain.video.formats.images import ImageSink
+from ungrain.video.containers.encoder import Encoder, EncodingSink
+from ungrain.video.ffmpeg import av
 from ungrain.video.info import Frame, Sink, VideoInfo
 from ungrain.video.options import EncoderOptions
 
@@ -46,7 +44,7 @@ class EncoderSpec:
     @staticmethod
     def taken_from(sink: Sink) -> EncoderSpec:
         """Stops the sink's own encoder, which has shown by now that it starts. The sink can then only be spliced."""
-        if not isinstance(sink, ContainerSink | ImageSink):
+        if not isinstance(sink, EncodingSink):
             return EncoderSpec(None, "")
         spec = EncoderSpec(sink.encoder.arguments, _headers_of(sink.encoder))
         sink.encoder.close()
@@ -111,14 +109,11 @@ def with_decoding_times(packets: Iterable[Packet], first: int, delay: int) -> It
 
 def splice(sink: Sink, info: VideoInfo, packets: Iterable[Packet], first: int, delay: int) -> None:
     """Write and finish the output. `first` is the first frame's time, and `delay` the greatest `reordering`."""
-    if isinstance(sink, ContainerSink):
-        sink.muxer.begin(first)
+    if isinstance(sink, EncodingSink):
+        sink.begin(first)
         for packet, dts in with_decoding_times(packets, first, delay):
-            sink.muxer.write(_av_packet(packet, dts, info))
-        sink.muxer.finish()
-    elif isinstance(sink, ImageSink):
-        for packet in packets:
-            sink.save([packet.chunks[0]])
+            sink.write_packet(_av_packet(packet, dts, info))
+        sink.end()
     else:
         for packet in packets:
             sink.write(Frame(info.layout.split(np.frombuffer(packet.chunks[0], np.uint8)), packet.pts, packet.duration))

@@ -7,7 +7,7 @@ import io
 import re
 from typing import Any
 
-from ungrain.video.containers.ffmpeg import av
+from ungrain.video.ffmpeg import av
 
 # Tags that describe the old file, or the old encode of a stream.
 _STALE = re.compile("(major_brand|minor_version|compatible_brands|vendor_id|encoder|duration)(-.*)?", re.IGNORECASE)

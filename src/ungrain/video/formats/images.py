@@ -14,12 +14,11 @@ from ungrain._errors import UngrainError
 from ungrain._format import Planes
 from ungrain._host import usable_cores
 from ungrain.video.containers.decoder import ContainerSource, prepare_decoder, shape_of
-from ungrain.video.containers.encoder import Encoder
-from ungrain.video.containers.ffmpeg import av, reason
-from ungrain.video.formats.image_tags import with_tags
-from ungrain.video.formats.y4m_header import DEFAULT_RATE
+from ungrain.video.containers.encoder import Encoder, EncodingSink
+from ungrain.video.ffmpeg import av, reason
 from ungrain.video.handles import wrap_os_errors
-from ungrain.video.info import Frame, Sink, Source, VideoInfo, Warn
+from ungrain.video.image_tags import with_tags
+from ungrain.video.info import DEFAULT_RATE, Frame, Source, VideoInfo, Warn
 from ungrain.video.numbering import Numbering
 from ungrain.video.options import EncoderOptions, InputOptions
 
@@ -95,10 +94,8 @@ def too_many_frames(name: str) -> UngrainError:
     return UngrainError(f"{name} can hold one frame: put a number in its name, such as %04d, or pick one with --frames")
 
 
-class ImageSink(Sink):
+class ImageSink(EncodingSink):
     """Writes the one file `path`, or with a numbering, files in the folder `path` from number `first` on."""
-
-    limiter = "the encoder"
 
     def __init__(
         self, path: Path, name: str, codec: str, info: VideoInfo, warn: Warn, numbering: Numbering | None, first: int
@@ -108,20 +105,10 @@ class ImageSink(Sink):
         self.encoder = Encoder(codec, info, EncoderOptions(), warn)
         self._written = 0
 
-    def write(self, frame: Frame) -> None:
-        self.save(self.encoder.encode(frame))
-
-    def finish(self) -> None:
-        self.save(self.encoder.encode(None))
-
-    def close(self) -> None:
-        self.encoder.close()
-
-    def save(self, packets: list[Any]) -> None:
-        for packet in packets:
-            if self._numbering is None and self._written:
-                raise too_many_frames(self._name)
-            path = self._path / self._numbering.name(self._first + self._written) if self._numbering else self._path
-            with wrap_os_errors("write", self._name):
-                path.write_bytes(with_tags(bytes(packet), self.encoder.name, self.encoder.info))
-            self._written += 1
+    def write_packet(self, packet: Any) -> None:
+        if self._numbering is None and self._written:
+            raise too_many_frames(self._name)
+        path = self._path / self._numbering.name(self._first + self._written) if self._numbering else self._path
+        with wrap_os_errors("write", self._name):
+            path.write_bytes(with_tags(bytes(packet), self.encoder.name, self.encoder.info))
+        self._written += 1

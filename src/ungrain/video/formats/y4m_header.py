@@ -8,11 +8,10 @@ from fractions import Fraction
 
 from ungrain._errors import UngrainError
 from ungrain._format import Layout
-from ungrain.video.info import FULL_RANGE, LIMITED_RANGE, VideoInfo, check_size
+from ungrain.video.info import DEFAULT_RATE, FULL_RANGE, LIMITED_RANGE, VideoInfo, check_size
 
 MAGIC = b"YUV4MPEG2"
 MAX_HEADER = 4096
-DEFAULT_RATE = Fraction(25)
 
 SUBSAMPLINGS = {"420": (1, 1), "422": (1, 0), "444": (0, 0), "411": (2, 0), "440": (0, 1), "410": (2, 2)}
 _SITINGS = {"jpeg": "center", "mpeg2": "left", "paldv": "topleft"}

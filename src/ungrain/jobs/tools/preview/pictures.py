@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ungrain._format import Layout, Planes
-from ungrain.video.containers.ffmpeg import av
 from ungrain.video.convert import Conversion
+from ungrain.video.ffmpeg import av
 from ungrain.video.info import VideoInfo
 
 Picture = NDArray[np.uint8]  # rows, columns, RGB

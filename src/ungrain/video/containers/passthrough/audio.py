@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
 
-from ungrain.video.containers.ffmpeg import av
 from ungrain.video.containers.passthrough.track import Track, Window
 from ungrain.video.containers.streams import codec_of, label
+from ungrain.video.ffmpeg import av
 from ungrain.video.info import Warn
 
 # What players expect in each. FFmpeg would write more.

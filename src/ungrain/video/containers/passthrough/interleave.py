@@ -9,7 +9,6 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from ungrain.video.containers.ffmpeg import av, fraction, open_input, time_base_of, wrap_av_errors
 from ungrain.video.containers.matroska import with_codec_delay
 from ungrain.video.containers.passthrough.audio import ConvertedAudio, is_at_home, replacement_codec
 from ungrain.video.containers.passthrough.subtitles import TEXT_CODECS, ConvertedSubtitles, is_text
@@ -23,6 +22,7 @@ from ungrain.video.containers.streams import (
     main_video,
     others,
 )
+from ungrain.video.ffmpeg import av, fraction, open_input, time_base_of, wrap_av_errors
 from ungrain.video.info import Warn, join_words
 
 _COVER_TYPES = {"mjpeg": "jpeg", "png": "png", "gif": "gif", "tiff": "tiff", "bmp": "bmp", "webp": "webp"}

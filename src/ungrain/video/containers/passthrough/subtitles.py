@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from ungrain.video.containers.ffmpeg import av
 from ungrain.video.containers.passthrough.track import Track, Window
+from ungrain.video.ffmpeg import av
 
 TEXT_CODECS = {"mp4": "mov_text", "mov": "mov_text", "webm": "webvtt", "matroska": "subrip"}
 _MILLISECOND = Fraction(1, 1000)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-from ungrain.video.containers.ffmpeg import time_base_of
 from ungrain.video.containers.timestamps import MonotonicTimestamps
+from ungrain.video.ffmpeg import time_base_of
 
 
 @dataclass
