@@ -1,4 +1,4 @@
-"""Every trial, and the rows and targets that are made of them."""
+"""Every trial, and the rows that are made of them."""
 
 from __future__ import annotations
 
@@ -95,43 +95,39 @@ TRIALS = {
 
 
 @dataclass(frozen=True)
-class Target:
-    """A trial's figure, or with `versus` its ratio to another's, and the bound on that. Only fps must be high."""
+class Comparison:
+    """A line of the main table: a trial's figure, and with `versus` its ratio to another's."""
 
     row: str  # for --only
     work: str
     trial: str
-    bound: float | None
     versus: str | None = None
     figure: str = "fps"
 
 
-TARGETS = (
-    Target("base", "base, memory to memory, CUDA", "base", 1000),
-    Target("base", "", "base", 10, "vszipcu, two passes"),
-    Target("base", "", "base", 20, "NL4D"),
-    Target("base", "the same from an iterator, whose frames are copied one by one", "from an iterator", 1000),
-    Target("command", "base, the whole command, 3,000 frames of cached y4m to /dev/null", "command", 600),
-    Target("h264", "base, from H.264", "from H.264", 0.85, "decoding alone"),
-    Target("pipe", "base, into a pipe", "into a pipe", 0.85, "the pipe alone"),
-    Target("4k", "base, 4K 10-bit", "4K", 220),
-    Target("4k", "its peak device memory", "4K memory", 3.5, figure="gigabytes"),
-    Target("vulkan", "base on Vulkan, memory to memory", "Vulkan", 400),
-    Target(
-        "vulkan", "base on Vulkan, frames already on the device", "Vulkan on the device", None, "base on the device"
-    ),
-    Target("veryfast", "veryfast, frames already on the device", "veryfast on the device", 1.5, "base on the device"),
-    Target("veryslow", "veryslow", "veryslow", 1, "vszipcu, two passes"),
-    Target("vapoursynth", "base through VapourSynth, in order", "VapourSynth", 5, "NL4D"),
-    Target("nlmeans", "nlmeans, radius 1", "nlmeans", 2, "nlm_cuda"),
-    Target("cpu", "base on the CPU", "CPU", 2.5, "bm3dcpu"),
-    Target("cores", "base on 8 cores", "8 cores", 6, "one core"),
-    Target("cpu-nlmeans", "nlmeans on the CPU", "nlmeans on the CPU", 2, "FFmpeg"),
-    Target("start", "first frame out on CUDA, empty cache", "first frame on CUDA", 10, figure="cold_seconds"),
-    Target("start", "after that", "first frame on CUDA", 2, figure="warm_seconds"),
-    Target("cpu-start", "first frame out on the CPU, empty cache", "first frame on the CPU", 10, figure="cold_seconds"),
-    Target("cpu-start", "after that", "first frame on the CPU", 2, figure="warm_seconds"),
-    Target("help", "`ungrain --help`", "help", 0.3, figure="seconds"),
+COMPARISONS = (
+    Comparison("base", "base, memory to memory, CUDA", "base"),
+    Comparison("base", "the same from an iterator, whose frames are copied one by one", "from an iterator"),
+    Comparison("vapoursynth", "base through VapourSynth, in order", "VapourSynth", "vszipcu, two passes"),
+    Comparison("vapoursynth", "", "VapourSynth", "NL4D"),
+    Comparison("command", "base, the whole command, 3,000 frames of cached y4m to /dev/null", "command"),
+    Comparison("h264", "base, from H.264", "from H.264", "decoding alone"),
+    Comparison("pipe", "base, into a pipe", "into a pipe", "the pipe alone"),
+    Comparison("4k", "base, 4K 10-bit", "4K"),
+    Comparison("4k", "its peak device memory", "4K memory", figure="gigabytes"),
+    Comparison("vulkan", "base on Vulkan, memory to memory", "Vulkan"),
+    Comparison("vulkan", "base on Vulkan, frames already on the device", "Vulkan on the device", "base on the device"),
+    Comparison("veryfast", "veryfast, frames already on the device", "veryfast on the device", "base on the device"),
+    Comparison("veryslow", "veryslow, memory to memory", "veryslow", "vszipcu, two passes"),
+    Comparison("nlmeans", "nlmeans, radius 1, memory to memory", "nlmeans", "nlm_cuda"),
+    Comparison("cpu", "base on the CPU, memory to memory", "CPU", "bm3dcpu"),
+    Comparison("cores", "base on 8 cores", "8 cores", "one core"),
+    Comparison("cpu-nlmeans", "nlmeans on the CPU", "nlmeans on the CPU", "FFmpeg"),
+    Comparison("start", "first frame out on CUDA, empty cache", "first frame on CUDA", figure="cold_seconds"),
+    Comparison("start", "after that", "first frame on CUDA", figure="warm_seconds"),
+    Comparison("cpu-start", "first frame out on the CPU, empty cache", "first frame on the CPU", figure="cold_seconds"),
+    Comparison("cpu-start", "after that", "first frame on the CPU", figure="warm_seconds"),
+    Comparison("help", "`ungrain --help`", "help", figure="seconds"),
 )
 
 # The chart's peers: the column of benchmarks/speed/peer_scores.json, its label, and the trial with those settings.
@@ -146,8 +142,8 @@ SCORED_PEERS = {
 
 def _rows() -> dict[str, set[str]]:
     rows: dict[str, set[str]] = {}
-    for target in TARGETS:
-        rows.setdefault(target.row, set()).update(filter(None, (target.trial, target.versus)))
+    for line in COMPARISONS:
+        rows.setdefault(line.row, set()).update(filter(None, (line.trial, line.versus)))
     return rows | {
         "presets": {*PRESETS, *(trial for _, trial in SCORED_PEERS.values())},
         "kernels": {"kernels"},

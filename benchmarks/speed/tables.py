@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from benchmarks.speed.catalogue import SIZES, TARGETS, TRIALS, Target
+from benchmarks.speed.catalogue import COMPARISONS, SIZES, TRIALS, Comparison
 from benchmarks.speed.results import Results
 from ungrain.filters.options import PRESETS
 
@@ -28,29 +28,21 @@ def _figure(results: Results, name: str, figure: str = "fps") -> str:
     return results.why_missing(name) if value is None else f"{_number(value)} {_UNITS[figure]}"
 
 
-def _target_row(results: Results, target: Target) -> list[str]:
-    value, ratio, beside = results.value(target.trial, target.figure), "", ""
-    unit, higher = "times" if target.versus else _UNITS[target.figure], target.figure == "fps"
-    if target.versus:
-        beside, other = f"{target.versus}: {_figure(results, target.versus)}", results.value(target.versus)
-        if value and other and results.share("machine", target.trial, target.versus):
-            value /= other
-            ratio = _number(value) + ("" if results.share("run", target.trial, target.versus) else " (two runs)")
-        else:
-            value = None
-    goal = verdict = ""
-    if target.bound is not None:
-        goal = f"{'at least' if higher else 'under'} {target.bound:,g} {unit}".replace(" 1 times", " as fast")
-        if value is not None:
-            verdict = "yes" if (value >= target.bound if higher else value < target.bound) else "**no**"
-    return [target.work, _figure(results, target.trial, target.figure), beside, ratio, goal, verdict]
+def _comparison_row(results: Results, line: Comparison) -> list[str]:
+    ratio = beside = ""
+    if line.versus:
+        beside = f"{line.versus}: {_figure(results, line.versus)}"
+        value, other = results.value(line.trial), results.value(line.versus)
+        if value and other and results.share("machine", line.trial, line.versus):
+            ratio = _number(value / other) + ("" if results.share("run", line.trial, line.versus) else " (two runs)")
+    return [line.work, _figure(results, line.trial, line.figure), beside, ratio]
 
 
-def targets(results: Results) -> str:
+def overview(results: Results) -> str:
     machines = sorted({each["machine"] for each in results.trials.values() if "skipped" not in each})
-    heading = ("Work", "Measured", "Beside", "Ratio", "Target", "Met")
     hardware = f"Measured on {'; and on '.join(machines)}.\n\n" if machines else ""
-    return hardware + _table(heading, (_target_row(results, target) for target in TARGETS))
+    rows = (_comparison_row(results, line) for line in COMPARISONS)
+    return hardware + _table(("Work", "Measured", "Beside", "Ratio"), rows)
 
 
 def presets(results: Results) -> str:
@@ -99,7 +91,7 @@ def sizes(results: Results) -> str:
     return _table(heading, (row(name, *size) for name, size in SIZES.items()))
 
 
-TABLES = {table.__name__: table for table in (targets, presets, peers, kernels, sizes)}
+TABLES = {table.__name__: table for table in (overview, presets, peers, kernels, sizes)}
 
 
 def rewrite(page: Path, results: Results) -> None:

@@ -24,28 +24,23 @@ def measured(fps, run="first", machine="a card"):
 
 
 def row_beside(results, peer):
-    line = next(line for line in tables.targets(results).splitlines() if f"| {peer}: " in line)
+    line = next(line for line in tables.overview(results).splitlines() if f"| {peer}: " in line)
     return [cell.strip() for cell in line.split("|")[2:-1]]
 
 
 @pytest.mark.parametrize(
-    ("peer", "ratio", "met"),
-    [
-        (measured(40), "25.0", "yes"),
-        (measured(80), "12.5", "**no**"),
-        (measured(40, run="second"), "25.0 (two runs)", "yes"),
-        (measured(40, machine="another card"), "", ""),
-    ],
+    ("peer", "ratio"),
+    [(measured(40), "25.0"), (measured(40, run="second"), "25.0 (two runs)"), (measured(40, machine="another"), "")],
 )
-def test_a_ratio_is_judged_only_between_figures_from_one_machine(results, peer, ratio, met):
-    results.add("base", measured(1000))
+def test_a_ratio_is_given_only_between_figures_from_one_machine(results, peer, ratio):
+    results.add("VapourSynth", measured(1000))
     results.add("NL4D", peer)
-    assert row_beside(results, "NL4D")[2:] == [ratio, "at least 20 times", met]
+    assert row_beside(results, "NL4D")[2:] == [ratio]
 
 
 def test_a_machine_without_the_hardware_keeps_the_stored_figure(results, tmp_path):
-    results.add("base", measured(1000))
-    results.add("base", {"skipped": "needs a cuda GPU"})
+    results.add("VapourSynth", measured(1000))
+    results.add("VapourSynth", {"skipped": "needs a cuda GPU"})
     results.add("NL4D", {"skipped": "needs a cuda GPU"})
     assert row_beside(Results(tmp_path / "speed.json"), "NL4D")[:2] == ["1,000 fps", "NL4D: needs a cuda GPU"]
 

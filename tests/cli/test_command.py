@@ -177,7 +177,6 @@ def test_a_reader_that_leaves_ends_the_run_though_the_input_stays_open():
 
 
 def test_a_container_that_outgrows_its_disk_gives_the_cause_and_leaves_nothing():
-    pytest.importorskip("av")
     assert main(["in.y4m", os.devnull, *COPY]) == 0  # the kernels are now cached, so only the video is written
     Path("in.y4m").write_bytes(y4m(300, 64, 48))
     limited = ["sh", "-c", 'ulimit -f 100; exec "$@"', "sh", *UNGRAIN, "in.y4m", "out.mkv", "--lossless", "-q", *COPY]

@@ -6,8 +6,6 @@ import pytest
 
 from ungrain.cli import main
 
-pytest.importorskip("av")
-
 
 def test_the_demo_cleans_its_clip_and_can_be_run_again(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

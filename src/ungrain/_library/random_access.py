@@ -9,6 +9,7 @@ from typing import Protocol
 from ungrain._format import Planes
 from ungrain.filters.engine import Engine
 
+# Chosen, not fitted. A third of the cache is the block that one restart makes, which should be near the filter's reach.
 _CACHE_BYTES = 256 << 20
 _MIN_CACHED, _MAX_CACHED = 24, 96
 

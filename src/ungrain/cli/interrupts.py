@@ -20,7 +20,7 @@ _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if
 class Interrupts:
     """Within the block, these signals raise KeyboardInterrupt in the main thread, once.
 
-    That thread may be deep in a compiler or a driver, where Python cannot raise. So another hears the signal too,
+    That thread may be deep in a compiler or a driver, where Python cannot raise. So another receives the signal too,
     and after a short grace removes the unfinished outputs and ends the process.
     """
 
@@ -66,10 +66,10 @@ class Interrupts:
 
     def _watch(self, listening: socket.socket) -> None:
         with listening:
-            while (heard := listening.recv(1)) and heard[0] not in _SIGNALS:
+            while (received := listening.recv(1)) and received[0] not in _SIGNALS:
                 pass
-        if heard:
-            self._number = heard[0]
+        if received:
+            self._number = received[0]
             time.sleep(_GRACE_SECONDS)
             if sys.stderr.isatty():
                 os.write(2, b"\r\x1b[K\x1b[?25h")  # the progress bar hid the cursor

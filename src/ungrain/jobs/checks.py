@@ -21,14 +21,18 @@ def size_in_words(count: float) -> str:
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
 
 
-def available_memory() -> int | None:
+def available_memory(root: Path = Path("/")) -> int | None:
     """Bytes that the process could still have, where the system tells."""
     limits = []
     with contextlib.suppress(OSError):
-        free = re.findall(r"(?:MemAvailable|SwapFree): *([0-9]+) kB", Path("/proc/meminfo").read_text())
+        free = re.findall(r"(?:MemAvailable|SwapFree): *([0-9]+) kB", (root / "proc/meminfo").read_text())
         limits += [sum(map(int, free)) * 1024] if free else []
     with contextlib.suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+        limit, used, details = (
+            (root / f"sys/fs/cgroup/memory.{name}").read_text() for name in ("max", "current", "stat")
+        )
+        page_cache = re.findall(r"^(?:in)?active_file ([0-9]+)$", details, re.MULTILINE)  # which gives way
+        limits.append(max(0, int(limit) - int(used) + sum(map(int, page_cache))))
     return min(limits, default=None)
 
 

@@ -25,7 +25,7 @@ from ungrain.video.numbering import stands_for
 from ungrain.video.opening import is_stream
 
 _EVERY = 8  # frames from one sample to the next. A scene's first frame is sampled too.
-_MAX_WAITING = 4
+_MAX_WAITING = 4  # samples, so that a slow sampler holds the filter up and does not fill the memory
 _LARGEST_HELD = 8 << 20  # bytes. A larger frame's tiles are cut at once: it is slow anyway, and costly to keep.
 _AV1_SUBSAMPLINGS = ((0, 0), (1, 0), (1, 1))
 

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from ungrain.filters.engine import Scene
     from ungrain.runtime import Backend
 
+# Choices of presentation.
 _LIMITING_SHARE = 0.3  # of the time: a stage that keeps the filter waiting for longer is named
 _NOTICEABLE_SECONDS = 0.25
 _MAX_LOSSES_SHOWN = 5

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from ungrain._format import Planes
     from ungrain.filters.engine import Engine
 
-_QUEUE_BYTES = 104 << 20
-_LONGEST_QUEUE = 32  # frames: the engine takes and gives them in bursts
-_JOIN_SECONDS = 1.0
+_QUEUE_BYTES = 104 << 20  # a full queue of 1080p
+_LONGEST_QUEUE = 32  # frames: two of the engine's longest batches, in which it takes and gives them
+_JOIN_SECONDS = 1.0  # less than the grace that Ctrl-C gives
 
 
 def queue_length(frame_bytes: int) -> int:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.jobs.support import Recorder
 from tests.jobs.tools.measure.footage import field, noisy, shot, spliced, write
 from ungrain import OptionError, UngrainError, denoise_file
 from ungrain._format import Layout
@@ -16,7 +17,9 @@ from ungrain.filters.grain import evidence
 from ungrain.filters.grain.fit import fit
 from ungrain.filters.options import Options
 from ungrain.jobs.grain import GrainFile, GrainSampler
+from ungrain.jobs.run import run_job
 from ungrain.jobs.spec import Job
+from ungrain.jobs.workers.context import WorkerContext
 from ungrain.video.info import FULL_RANGE, VideoInfo
 from ungrain.video.opening import open_source
 
@@ -145,6 +148,18 @@ def test_rgb_is_measured_as_the_yuv_that_will_be_encoded(cpu, target, averaged):
     y, u, _ = np.sqrt(sums[:, evidence.ENERGIES].sum(1) / sums[:, evidence.COUNTS].sum(1))
     assert y == pytest.approx(10 * np.linalg.norm([0.2126, 0.7152, 0.0722]) * 219 / 255, rel=0.1)
     assert u == pytest.approx(10 * np.linalg.norm([0.1146, 0.3854, 0.5]) * 224 / 255 / averaged**0.5, rel=0.1)
+
+
+def test_a_worker_measures_each_job_for_its_own_output(cpu, tmp_path):
+    np.random.default_rng(0).integers(100, 140, (4, 3, 72, 96), np.uint8).tofile(tmp_path / "in.yuv")
+
+    def table(target, context):
+        keywords = {"raw": "96x72:gbrp:25", "preset": "veryfast", "overwrite": True, "grain_table": tmp_path / "a.tbl"}
+        run_job(Job.from_keywords(tmp_path / "in.yuv", tmp_path / target, **keywords), context, Recorder())
+        return (tmp_path / "a.tbl").read_text()
+
+    worker = WorkerContext(lambda: cpu)
+    assert table("out.y4m", worker) != table("out.mkv", worker) == table("out.mkv", WorkerContext(lambda: cpu))
 
 
 @pytest.mark.parametrize("blur", [0.7, 2, 4, (0, 4), (4, 0)], ids=str)

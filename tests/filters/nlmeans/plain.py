@@ -3,8 +3,8 @@
 from fractions import Fraction
 from itertools import product
 
+import av
 import numpy as np
-import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ungrain._format import Layout
@@ -79,7 +79,6 @@ def bilateral(picture, spatial, range_):
 
 
 def ffmpeg(planes, pixel_format, arguments):
-    av = pytest.importorskip("av")
     frame = av.VideoFrame(planes[0].shape[1], planes[0].shape[0], pixel_format)
 
     def views(of):

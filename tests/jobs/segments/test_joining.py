@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.jobs.segments.support import COPY, QUICK, InTurn, Recorder, content, lossless, names_in, part_every
+from tests.jobs.support import COPY, QUICK, InTurn, Recorder, content, lossless, names_in, part_every
 from tests.video.clips import av, beep_time, decoded, make, packets_of, picture, pixels_of, spoil, times_of
 from ungrain import OptionError, UngrainError, denoise_file
 from ungrain.jobs.api import dispatch_job

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.jobs.segments.support import (
+from tests.jobs.support import (
     FLAGS,
     InTurn,
     Recorder,

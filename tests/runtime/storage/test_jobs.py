@@ -7,6 +7,7 @@ import threading
 from concurrent.futures import Future
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 
@@ -151,7 +152,6 @@ def test_a_raw_file_that_ends_inside_a_frame_is_damaged():
 
 
 def test_raw_rgb_is_in_ffmpegs_order():
-    av = pytest.importorskip("av")
     Path("in.rgb").write_bytes(data := np.repeat(np.uint8([10, 20, 30]), 16).tobytes())
     for target in ("out.png", "out.yuv"):
         denoise_file("in.rgb", target, raw="4x4:gbrp:1", strength=0, accelerators="cpu")

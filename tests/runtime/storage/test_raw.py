@@ -1,5 +1,6 @@
 from fractions import Fraction
 
+import av
 import pytest
 
 from ungrain._errors import OptionError
@@ -10,7 +11,6 @@ FORMATS = "gray gray12le grayf32le yuv420p yuvj422p yuv410p yuv411p yuv440p10le 
 
 @pytest.mark.parametrize("name", FORMATS.split())
 def test_a_format_means_what_it_does_to_ffmpeg_and_prints_as_it_parses(name):
-    av = pytest.importorskip("av")
     info, theirs = parse_raw(f"33x25:{name}:30000/1001"), av.VideoFormat(name, 33, 25).components
     assert sorted(info.layout.shapes) == sorted((component.height, component.width) for component in theirs)
     assert info.layout.bits == theirs[0].bits

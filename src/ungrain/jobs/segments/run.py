@@ -30,7 +30,7 @@ from ungrain.video.info import Sink, Source, VideoInfo, join_words
 from ungrain.video.opening import is_stream
 
 PART_SECONDS = 20.0  # with the frames that wait in the encoder, a crash loses under half a minute
-_SECONDS_TO_JUDGE = 0.5  # a worker's speed
+_SECONDS_TO_JUDGE = 0.5  # a worker's speed: long enough for two reports of progress
 
 
 def check_can_split(job: Job) -> None:

@@ -20,7 +20,7 @@ from ungrain.jobs.workers.pool import WorkerUnusable
 from ungrain.video.info import join_words
 
 _MANIFEST = "manifest.json"
-_SAMPLES, _SAMPLE_BYTES = 16, 1 << 14
+_SAMPLES, _SAMPLE_BYTES = 16, 1 << 14  # few enough to be quick on a network disk. Saved manifests depend on them.
 _CHANGES = {
     "format": "the format of the parts",
     "version": "the version of ungrain",

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.jobs.segments.support import COPY, InTurn, Recorder, content, lossless, names_in, report_in
+from tests.jobs.support import COPY, InTurn, Recorder, content, lossless, names_in, report_in
 from tests.video.clips import make, pixels_of
 from tests.video.y4m_files import y4m
 from ungrain import OptionError, UngrainError, denoise_file

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from tests.jobs.segments.support import (
+from tests.jobs.support import (
     FLAGS,
     content,
     environment,

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.jobs.segments.support import FLAGS, InTurn, Recorder, content, lossless, names_in, report_in, ungrain
+from tests.jobs.support import FLAGS, InTurn, Recorder, content, lossless, names_in, report_in, ungrain
 from ungrain import OptionError, UngrainError, denoise_file
 from ungrain._device_spec import DeviceSpec
 from ungrain.cli import main

@@ -16,7 +16,7 @@ def film(tmp_path_factory):
 @pytest.fixture(scope="session")
 def plain(film, cpu):
     """What a plain run makes of the film."""
-    from tests.jobs.segments.support import Recorder, content, lossless
+    from tests.jobs.support import Recorder, content, lossless
     from tests.video.clips import pixels_of
     from ungrain.jobs.run import run_job
 
