@@ -35,7 +35,7 @@ def interrupted(folder, number, launch=("-m", "ungrain")):
         try:
             process.stdin.write(y4m(200, 8, 8))
             process.stdin.flush()
-            while not any(draft.stat().st_size for draft in folder.glob(".*")):
+            while not any(file.stat().st_size for file in folder.glob(".*")):
                 assert process.poll() is None
                 time.sleep(0.02)
             process.send_signal(number)

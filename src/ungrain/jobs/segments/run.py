@@ -198,14 +198,14 @@ class SplitRun(Run):
 
         def task_for(span: Span) -> RangeTask:
             first = max(0, span.start - margin)
-            landmark = source.seek_point(first) if first and isinstance(source, ContainerSource) else None
+            point = source.seek_point(first) if first and isinstance(source, ContainerSource) else None
             return RangeTask(
                 job=job if pool.is_in_process else replace(job, source=job.source.absolute()),
                 span=span,
                 folder=folder,
                 coding=coding,
                 fingerprint=fingerprint,
-                landmarks={first: landmark} if landmark else {},
+                seek_points={first: point} if point else {},
                 expected_frames=total,
                 part_seconds=PART_SECONDS,
             )

@@ -58,7 +58,7 @@ class RangeTask:
     folder: PartFolder
     coding: EncoderSpec
     fingerprint: FileFingerprint
-    landmarks: dict[int, SeekPoint]
+    seek_points: dict[int, SeekPoint]
     expected_frames: int | None  # of the whole job
     part_seconds: float
 
@@ -75,7 +75,7 @@ class RangeTask:
         with contextlib.ExitStack() as stack:
             source = stack.enter_context(open_source(self.job.source, self.job.reading))
             if isinstance(source, ContainerSource):
-                source.seek_points = self.landmarks
+                source.seek_points = self.seek_points
             loan = context.engines.lend(context.backend(), source.info.layout, self.job.options, self.expected_frames)
             engine = stack.enter_context(loan)
             sink = _PartSink(self, rest, source, engine, context)
