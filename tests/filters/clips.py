@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from ungrain._format import Layout
-from ungrain.filters.engine import Engine
+from ungrain.filters.engine import Engine, Request
 from ungrain.filters.options import Options
 from ungrain.runtime import open_backend
 
@@ -49,7 +49,7 @@ def gray_engine(clip, **options):
 
 
 def run(engine, clip, **where):
-    return np.stack([planes[0] for planes in engine.run(((frame,) for frame in clip), **where)])
+    return np.stack([planes[0] for planes in engine.run(((frame,) for frame in clip), Request(**where))])
 
 
 def denoise(clip, **options):

@@ -3,9 +3,9 @@ import pytest
 
 from tests.runtime import stand_in
 from ungrain._format import Layout
+from ungrain.filters.core import threads as workers
 from ungrain.filters.engine import Engine, StableFrames
 from ungrain.filters.options import Options
-from ungrain.filters.transfer import threads as workers
 
 
 @pytest.mark.parametrize("shapes", [[(1, 1)], [(301, 50)], [(64, 90), (32, 45), (32, 45)] * 5, [(1, 9000), (700, 1)]])

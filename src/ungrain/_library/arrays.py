@@ -15,10 +15,9 @@ from ungrain._errors import OptionError
 from ungrain._format import FLOAT_BITS, Layout, Planes, output_layout
 from ungrain._library.array_formats import AXES, FormatHints, axes_of, check_range
 from ungrain._library.keywords import Keywords, backend_from
-from ungrain.filters.core.planes import planes_of
-from ungrain.filters.engine import Engine, StableFrames
+from ungrain.filters.engine import Engine, Request, StableFrames
 from ungrain.filters.engine_cache import EngineCache
-from ungrain.filters.graph import _is_filtered
+from ungrain.filters.graph import changes_picture
 from ungrain.filters.options import Options
 from ungrain.runtime import Accelerator, Backend, Buffer, NoDeviceError, open_backend
 from ungrain.runtime.internal import named_accelerators
@@ -152,7 +151,7 @@ class ArrayCall:
 
     def run(self, engines: EngineCache, keywords: Keywords) -> Any:
         array = self._inputs[0]
-        if self._dtype == "float64" and not any(_is_filtered(each, self._options) for each in planes_of(self._layout)):
+        if self._dtype == "float64" and not changes_picture(self._layout, self._options):
             # A copy, since the engine would round it to float32.
             return array.detach().clone() if _is_a(array, "torch", "Tensor") else array.copy()
         if framework := _cuda_framework(array):
@@ -177,7 +176,7 @@ class ArrayCall:
         with self._engine(engines, backend_from(keywords)) as engine:
             for clip in range(self._clips):
                 frames, *references = (_planes(each[clip], self._layout) for each in sources)
-                run = engine.run(StableFrames(frames), references=references[0] if references else None)
+                run = engine.run(StableFrames(frames), Request(references=references[0] if references else None))
                 for number, planes in enumerate(run):
                     for channel, plane in enumerate(planes):
                         target[clip, number, channel] = plane
@@ -194,7 +193,7 @@ class ArrayCall:
                 target, *buffers = (backend.wrap(each) for each in arrays)
                 for clip in range(self._clips):
                     frames, *references = (self._slices(each, clip, self._layout) for each in buffers)
-                    finished = engine.run_on_device(frames, references=references[0] if references else None)
+                    finished = engine.run_on_device(frames, Request(references=references[0] if references else None))
                     for frame, place in zip(finished, self._slices(target, clip, self._output), strict=True):
                         backend.copy(place, frame)
         return framework.arranged(result, np.argsort(self._order).tolist(), self._dtype)

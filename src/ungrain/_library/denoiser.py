@@ -17,7 +17,7 @@ from ungrain._library.array_formats import ArrayFormat, ArrayFrame, FormatHints
 from ungrain._library.arrays import ArrayCall
 from ungrain._library.keywords import Keywords, backend_from, options_from
 from ungrain._library.random_access import Seeker
-from ungrain.filters.engine import Engine, StableFrames, reach
+from ungrain.filters.engine import Engine, Request, StableFrames, reach
 from ungrain.filters.engine_cache import EngineCache
 from ungrain.runtime import Backend
 
@@ -103,7 +103,7 @@ class Denoiser:
         guided = reference is not None
         with (
             self._engines.lend(self._backend(), form.layout, self._options, length, reference=guided) as engine,
-            contextlib.closing(engine.run(inputs, references=references)) as run,
+            contextlib.closing(engine.run(inputs, Request(references=references))) as run,
         ):
             for planes in run:
                 yield cast(FrameT, form.frame(planes, copy=False))

@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator
 from typing import Protocol
 
 from ungrain._format import Planes
-from ungrain.filters.engine import Engine
+from ungrain.filters.engine import Engine, Request
 
 # Chosen, not fitted. A third of the cache is the block that one restart makes, which should be near the filter's reach.
 _CACHE_BYTES = 256 << 20
@@ -118,7 +118,8 @@ class Seeker:
         self._stop()
         feed = self._feed = _Feed(range(self._first_for(start), self._length))
         references = feed.references() if self._reference else None
-        self._run = self.engine.run(feed.frames(), feed.numbers.start, start, cuts=feed.cuts, references=references)
+        request = Request(feed.numbers.start, start, cuts=feed.cuts, references=references)
+        self._run = self.engine.run(feed.frames(), request)
         return self._run
 
     def _stop(self) -> None:

@@ -1,10 +1,12 @@
-"""Runs the pipeline over a clip, with the copies to and from the device overlapping the kernels."""
+"""Runs a chain of stages over a clip, with the copies to and from the device overlapping the kernels."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections import deque
-from collections.abc import Container, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,23 +15,52 @@ from ungrain._errors import OptionError, UngrainError
 from ungrain._format import Layout, Planes
 from ungrain.filters.analysis.scene_stats import Scene, SceneLog
 from ungrain.filters.core.launcher import Launcher
-from ungrain.filters.core.schedule import Step
-from ungrain.filters.graph import Pipeline, algorithm_for
+from ungrain.filters.core.schedule import ENDLESS, Schedule
+from ungrain.filters.core.stage import Step
+from ungrain.filters.graph import Chain, denoising_chain
+from ungrain.filters.observers import FrameInfo, Observer, Reporter, Request
 from ungrain.filters.options import Options
 from ungrain.filters.transfer.frame_pool import FramePool
+from ungrain.filters.transfer.pack import Pack
+from ungrain.filters.transfer.unpack import FRAMES, REFERENCE
 from ungrain.filters.transfer.upload import Feeder, Frame, StableFrames
 from ungrain.runtime import Accelerator, Backend, Buffer, DeviceMemoryError, Event
 
-__all__ = ["Engine", "Frame", "Scene", "StableFrames", "batch_size", "reach"]
+__all__ = [
+    "Engine",
+    "Frame",
+    "FrameInfo",
+    "Observer",
+    "Plan",
+    "Request",
+    "Scene",
+    "StableFrames",
+    "batch_size",
+    "plan",
+    "reach",
+]
 
-_STAGES = 2  # batches in flight each way: one being copied, one being worked on
+Output = TypeVar("Output", bound=Frame)
+
 _BATCH_BYTES = 26_000_000  # eight frames of 1080p
-_ENDLESS = 2**60
+_ROOMY_BYTES = 7e9  # what a card sold as 8 GB reports at least; a double batch of 1080p takes under a third of it
+_ROOMY_FRAMES = 200  # set by hand: in a shorter job, filling the longer chain costs about what a double batch saves
+_WHOLE_CLIP = Request()
+
+
+class Plan(NamedTuple):
+    """What an engine needs, known before it allocates anything."""
+
+    batch: int
+    reach: int  # frames each way that can affect an output frame
+    lookahead: int  # the most frames beyond one that are taken before it is yielded
+    nbytes: int  # of the rings and transfer buffers on the device, which is all but a few percent of its memory
 
 
 def reach(options: Options) -> int:
-    """How many frames each way can affect an output frame."""
-    return algorithm_for(options).reach
+    """How many frames each way can affect an output frame, in any layout."""
+    chain = denoising_chain(Layout(1, 1, "yuv"), options)
+    return max(_schedule(chain, 1)[0].reach)
 
 
 def batch_size(backend: Backend, layout: Layout, frames: int | None = None) -> int:
@@ -37,9 +68,43 @@ def batch_size(backend: Backend, layout: Layout, frames: int | None = None) -> i
     most = max(1, _BATCH_BYTES // layout.nbytes)
     if backend.accelerator is Accelerator.CPU:
         return min(4, most)
-    roomy = (backend.capabilities.total_memory or 0) > 7e9 and (frames is None or frames > 200)
+    roomy = (backend.capabilities.total_memory or 0) > _ROOMY_BYTES and (frames is None or frames > _ROOMY_FRAMES)
     roomy &= backend.largest_binding > 1e9  # a longer batch lengthens the rings' rows, of which a band must fit
     return min(8, most) * (2 if roomy and most >= 4 else 1)
+
+
+def plan(
+    backend: Backend,
+    layout: Layout,
+    options: Options,
+    frames: int | None = None,
+    *,
+    batch: int | None = None,
+    reference: bool = False,
+) -> Plan:
+    """The `plan` of the engine that these arguments would make."""
+    chain = denoising_chain(layout, options, reference=reference)
+    return _plan(backend, layout, chain, _schedule(chain, batch or batch_size(backend, layout, frames))[0])
+
+
+def _schedule(chain: Chain, batch: int) -> tuple[Schedule, Reporter]:
+    reporter = Reporter(chain.analysis, chain.reports)
+    return Schedule([*chain.sinks, reporter], batch), reporter
+
+
+def _buffers(backend: Backend) -> int:
+    """Batches in flight each way. A GPU is double-buffered: one is being copied while another is worked on."""
+    return 1 if backend.accelerator is Accelerator.CPU else 2
+
+
+def _packed_as(chain: Chain) -> Layout | None:
+    return next((sink.target for sink in chain.sinks if isinstance(sink, Pack)), None)
+
+
+def _plan(backend: Backend, layout: Layout, chain: Chain, schedule: Schedule) -> Plan:
+    in_flight = schedule.batch * _buffers(backend)
+    packed = sum(each.nbytes for each in (layout, *chain.extra_inputs.values(), _packed_as(chain)) if each)
+    return Plan(schedule.batch, max(schedule.reach), schedule.lag + in_flight - 1, schedule.nbytes + in_flight * packed)
 
 
 class Engine:
@@ -54,132 +119,164 @@ class Engine:
         *,
         batch: int | None = None,
         reference: bool = False,
+        chain: Chain | None = None,
     ) -> None:
-        """With `reference`, every run takes a second clip of the same layout, on which NL-means compares patches."""
-        self.backend, self.layout, self.reach = backend, layout, reach(options)
-        self._batch = batch or batch_size(backend, layout, frames)
+        """`frames` is the job's length, if known. With `reference`, every run takes a second clip of the same layout.
+
+        A `chain` replaces the one that `options` describe, which then only say how to tune.
+        """
+        self.backend, self.layout = backend, layout
+        self.chain = chain = chain or denoising_chain(layout, options, reference=reference)
+        self._batch, self._chose_batch = batch or batch_size(backend, layout, frames), batch is None
+        self.schedule, self._reporter = _schedule(chain, self._batch)
+        self.plan = _plan(backend, layout, chain, self.schedule)
+        self.reach, packed = self.plan.reach, _packed_as(chain)
+        self.output_layout = packed or layout
         self.launcher = Launcher(backend, options.tune, layout.width * layout.height, frames)
-        stages = 1 if backend.accelerator is Accelerator.CPU else _STAGES
+        buffers, inputs = _buffers(backend), {FRAMES: layout, **chain.extra_inputs}
         try:
-            self.pipeline = Pipeline(self.launcher, layout, options, self._batch, reference=reference)
-            self.output_layout = self.pipeline.output_layout
-            self._feeders = [Feeder(backend, layout, self._batch, stages) for _ in range(1 + reference)]
+            self.schedule.allocate(self.launcher)
+            self._feeders = {name: Feeder(backend, each, self._batch, buffers) for name, each in inputs.items()}
             size = self._batch * self.output_layout.nbytes
-            self._targets = [backend.buffer(size, staging=True) for _ in range(stages)]
+            self._targets = [backend.buffer(size, staging=True) if packed else None for _ in range(buffers)]
         except (DeviceMemoryError, MemoryError) as error:
             raise UngrainError(
-                f"not enough memory on {backend.name} for {layout.width}x{layout.height} frames ({error}): "
+                f"not enough memory on {backend.name} for {layout.width}x{layout.height} frames, which need about "
+                f"{self.plan.nbytes / 1e9:.1f} GB ({error}): "
                 "lower the temporal radius, choose a faster preset, or use another device"
             ) from error
         self._outputs = FramePool(backend, self.output_layout)
-        self._log = SceneLog(self.pipeline.analysis)
+        self._log = SceneLog(chain.analysis.planes if chain.analysis else [])
         self._runs = 0
+
+    def reuse(self, frames: int | None) -> bool:
+        """Get ready for another job of this length, or return False if a new engine would do it faster."""
+        if self._chose_batch and batch_size(self.backend, self.layout, frames) > self._batch:
+            return False
+        self.launcher.start_job(frames)
+        return True
 
     @property
     def scenes(self) -> list[Scene]:
-        """The scenes of the frames that the last run has finished."""
+        """The scenes of the frames that the last run has yielded."""
         return self._log.scenes()
 
-    def take_scenes(self, end: int) -> list[Scene]:
-        """Remove from `scenes`, and return, all before frame `end`, which is the next that the run will yield."""
-        return self._log.take(end)
+    def take_scenes(self) -> list[Scene]:
+        """Return `scenes`, and forget them."""
+        return self._log.take()
 
     def blank_frame(self) -> Planes:
         """Planes that `run` need not copy before it sends them. Fill them once. Any thread may ask."""
-        return self.layout.split(self._feeders[0].pool.take())
+        return self.layout.split(self._feeders[FRAMES].pool.take())
 
-    def run(
-        self,
-        frames: Iterable[Frame],
-        first: int = 0,
-        start: int | None = None,
-        stop: int | None = None,
-        cuts: Container[int] = (),
-        references: Iterable[Frame] | None = None,
-    ) -> Generator[Planes, None, None]:
-        """Yield frames `start` to `stop` - 1, given consecutive frames from number `first` on.
+    def run(self, frames: Iterable[Frame], request: Request = _WHOLE_CLIP) -> Generator[Planes, None, None]:
+        return self._observed(self._downloaded(self._batches(frames, request)), request)
 
-        They equal those of the whole clip if the input covers `reach` more frames each way, or as many as exist.
-        `cuts` are frames known to start a scene; each is asked about only after it has been taken from `frames`.
-        `references` has one frame for each of `frames`, which is taken right after it.
+    def run_on_device(
+        self, frames: Iterable[Frame], request: Request = _WHOLE_CLIP, into: Iterable[Buffer] | None = None
+    ) -> Generator[Buffer, None, None]:
+        """Like `run`, but yield packed frames on the device.
+
+        Each is copied to the next buffer of `into`. Without that, it is valid only until the next is asked for.
         """
-        pending: deque[list[tuple[NDArray[np.uint8], Event]]] = deque()
+        return self._observed(self._kept(self._batches(frames, request), into), request)
+
+    def _observed(
+        self, results: Generator[tuple[FrameInfo, Output], None, None], request: Request
+    ) -> Generator[Output, None, None]:
+        this_run = self._runs = self._runs + 1
+        self._log.take()
+        for observer in request.observers:
+            observer.on_start(request)
+        with contextlib.closing(results):
+            for info, frame in results:
+                if info.noise is not None:
+                    self._log.add(info.number, info.starts_scene, info.noise)
+                for observer in request.observers:
+                    observer.on_output(info, frame)
+                yield frame
+                if self._runs != this_run:
+                    raise UngrainError("this denoiser has since been given other frames: use one for each stream")
+        for observer in request.observers:
+            observer.on_end()
+
+    def _kept(
+        self, batches: Generator[tuple[list[FrameInfo], list[Buffer]], None, None], into: Iterable[Buffer] | None
+    ) -> Generator[tuple[FrameInfo, Buffer], None, None]:
+        places = None if into is None else iter(into)
+        with contextlib.closing(batches):
+            for infos, buffers in batches:
+                for info, buffer in zip(infos, buffers, strict=True):
+                    if places is None:
+                        yield info, buffer
+                    else:
+                        self.backend.copy(place := next(places), buffer)
+                        yield info, place
+
+    def _downloaded(
+        self, batches: Generator[tuple[list[FrameInfo], list[Buffer]], None, None]
+    ) -> Generator[tuple[FrameInfo, Planes], None, None]:
+        pending: deque[list[tuple[FrameInfo, NDArray[np.uint8], Event]]] = deque()
         try:
-            for finished in self._batches(frames, first, start, stop, cuts, references):
+            for infos, buffers in batches:
+                if not self._targets[0]:
+                    yield from zip(infos, itertools.repeat(()))
+                    continue
                 pending.append([])
-                for buffer in finished:
+                for info, buffer in zip(infos, buffers, strict=True):
                     packed = self._outputs.take()
-                    pending[-1].append((packed, self.backend.download(buffer, packed)))
+                    pending[-1].append((info, packed, self.backend.download(buffer, packed)))
                 # Holding back the newest batch keeps a GPU busy while the caller works.
                 while len(pending) >= len(self._targets):
                     yield from self._arrived(pending)
             while pending:
                 yield from self._arrived(pending)
         finally:
-            for _, event in itertools.chain(*pending):
+            batches.close()
+            for _, _, event in itertools.chain(*pending):
                 event.wait()  # or the pool could lend a frame that is still being written
 
-    def run_on_device(
-        self,
-        frames: Iterable[Frame],
-        first: int = 0,
-        start: int | None = None,
-        stop: int | None = None,
-        cuts: Container[int] = (),
-        references: Iterable[Frame] | None = None,
-    ) -> Generator[Buffer, None, None]:
-        """Like `run`, but yield packed frames on the device, each valid until the next is asked for."""
-        for finished in self._batches(frames, first, start, stop, cuts, references):
-            yield from finished
-
-    def _step(self, turn: int, step: Step) -> list[Buffer]:
-        source, *reference = (feeder.filled(turn) for feeder in self._feeders)
-        target, size = self._targets[turn % len(self._targets)], self.output_layout.nbytes
-        finished = self.pipeline.step(step, source if step.frames(0) else None, target, next(iter(reference), None))
-        self._log.add(finished)
-        return [target.slice(place * size, size) for place in range(len(finished))]
-
-    def _arrived(self, pending: deque[list[tuple[NDArray[np.uint8], Event]]]) -> Iterator[Planes]:
+    def _arrived(
+        self, pending: deque[list[tuple[FrameInfo, NDArray[np.uint8], Event]]]
+    ) -> Iterator[tuple[FrameInfo, Planes]]:
         """The oldest batch's frames."""
-        for _, event in reversed(pending[0]):  # the last first, so that only one wait has to sleep
+        for _, _, event in reversed(pending[0]):  # the last first, so that only one wait has to sleep
             event.wait()
-        batch = deque(packed for packed, _ in pending.popleft())
+        batch = deque((info, packed) for info, packed, _ in pending.popleft())
         while batch:
-            yield self.output_layout.split(batch.popleft())
+            info, packed = batch.popleft()
+            yield info, self.output_layout.split(packed)
 
     def _batches(
-        self,
-        frames: Iterable[Frame],
-        first: int,
-        start: int | None,
-        stop: int | None,
-        cuts: Container[int],
-        references: Iterable[Frame] | None,
-    ) -> Iterator[list[Buffer]]:
-        """Start a run. Send a batch and yield the frames that it finishes, until the last wanted one is done."""
-        if (references is not None) != (len(self._feeders) > 1):
+        self, frames: Iterable[Frame], request: Request
+    ) -> Generator[tuple[list[FrameInfo], list[Buffer]], None, None]:
+        """The drive loop. Send a batch and yield the frames that it finishes, until the last wanted one is done."""
+        if (request.references is not None) != (REFERENCE in self._feeders):
             raise OptionError("give reference frames if, and only if, the denoiser was made for a reference clip")
-        guides = iter(() if references is None else references)
-        wanted = range(first if start is None else start, _ENDLESS if stop is None else stop)
-        this_run = self._runs = self._runs + 1
-        self.pipeline.reset(first, cuts)
-        self._log.reset()
-        remaining = itertools.islice(frames, max(wanted.stop + self.reach - first, 0))
-        end = first
+        extras = {name: iter(each) for name, each in ((REFERENCE, request.references),) if each is not None}
+        first = end = request.first
+        stop = ENDLESS if request.stop is None else request.stop
+        self.schedule.reset(range(first if request.start is None else request.start, stop), request.cuts)
+        remaining = itertools.islice(frames, max(stop + self.reach - first, 0))
+        feeder, at_once, size = self._feeders[FRAMES], not isinstance(frames, StableFrames), self.output_layout.nbytes
         try:
             for turn, front in enumerate(itertools.count(first, self._batch)):
                 for frame in itertools.islice(remaining, self._batch if end == front else 0):
-                    self._feeders[0].send(frame, end - first, at_once=not isinstance(frames, StableFrames))
-                    for feeder in self._feeders[1:]:
-                        if (guide := next(guides, None)) is None:
-                            raise OptionError(f"the reference clip ends before frame {end}")
-                        feeder.send(guide, end - first)
+                    feeder.send(frame, end - first, at_once=at_once)
+                    for name, clip in extras.items():
+                        if (extra := next(clip, None)) is None:
+                            raise OptionError(f"the {name} clip ends before frame {end}")
+                        self._feeders[name].send(extra, end - first)
+                    for observer in request.observers:
+                        observer.on_input(end, frame)
                     end += 1
-                if front - self.pipeline.lag >= min(end, wanted.stop):
+                if front - self.schedule.lag >= min(end, stop):
                     return
-                yield self._step(turn, Step(front, self._batch, range(first, end), wanted))
-                if self._runs != this_run:
-                    raise UngrainError("this denoiser has since been given other frames: use one for each stream")
+                sources = {name: each.filled(turn) for name, each in self._feeders.items()}
+                target = self._targets[turn % len(self._targets)]
+                self.schedule.step(Step(front, self._batch, range(first, end), sources, target))
+                infos = self._reporter.finished
+                yield infos, [target.slice(at * size, size) for at in range(len(infos))] if target else []
         finally:
-            for feeder in self._feeders:
-                feeder.finish()
+            for each in self._feeders.values():
+                each.finish()

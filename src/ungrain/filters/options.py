@@ -9,6 +9,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from ungrain._errors import OptionError
+from ungrain.filters.per_frame import PerFrame
 from ungrain.filters.prefilters import parse_prefilter
 
 ALGORITHMS = ("collaborative", "nlmeans", "nlmeans-hq")
@@ -79,6 +80,10 @@ class Options:
         """A plane's own strength if it was given one, else the common one."""
         own = self.chroma_strength if chroma else self.luma_strength
         return self.strength if own is None else own
+
+    def per_frame(self, name: str) -> PerFrame[Any]:
+        """One of the fields, as a stage takes it if it can vary by frame."""
+        return PerFrame(getattr(self, name))
 
     def _check_choice(self, name: str, choices: tuple[str, ...]) -> None:
         value = getattr(self, name)

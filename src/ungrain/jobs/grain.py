@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import deque
-from collections.abc import Container, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from ungrain._errors import OptionError
 from ungrain._format import FLOAT_BITS, Layout, Planes, output_layout
-from ungrain.filters.engine import Engine, Frame
+from ungrain.filters.engine import Engine, Frame, FrameInfo, Observer, Request
 from ungrain.filters.grain.evidence import Floats, Tiles, sums_of
 from ungrain.filters.grain.table import ALL_SUMS, CUT, ROW, SPARE, START, table_text
 from ungrain.jobs.output import SideFile
@@ -67,16 +67,9 @@ class GrainSampler:
         rows, self._rows = self._rows, []
         return np.array(rows).reshape(-1, ROW)
 
-    def run(
-        self,
-        frames: Iterable[Frame],
-        first: int = 0,
-        start: int | None = None,
-        stop: int | None = None,
-        cuts: Container[int] = (),
-        references: Iterable[Frame] | None = None,
-    ) -> Generator[Planes, None, None]:
-        start = first if start is None else start
+    def run(self, frames: Iterable[Frame], request: Request) -> Generator[Planes, None, None]:
+        first = request.first
+        start = first if request.start is None else request.start
         self._rows = []
         self._waiting.clear()
         noisy: deque[Planes] = deque()  # of every frame in flight, since cuts are found only later
@@ -88,11 +81,16 @@ class GrainSampler:
                     noisy.append(frame if self._holds else self._tiles.cut(frame, number))
                 yield frame
 
-        results = self._engine.run(watched(), first, start, stop, cuts, references)
+        latest: list[FrameInfo] = []
+
+        class Latest(Observer):
+            def on_output(self, info: FrameInfo, frame: Frame) -> None:
+                latest[:] = [info]
+
+        results = self._engine.run(watched(), replace(request, observers=[*request.observers, Latest()]))
         with contextlib.closing(results), ThreadPoolExecutor(1, "ungrain-grain") as worker:
             for number, planes in enumerate(results, start):
-                analysis, before = self._engine.pipeline.analysis, noisy.popleft()
-                cut = analysis.scenes.starts_scene(number) if analysis else number == 0
+                cut, before = latest[0].starts_scene, noisy.popleft()
                 due = cut or number % _EVERY == 0  # whichever way the job is split
                 if due or number == start:
                     if cut or not self._rows or self._rows[-1][SPARE]:

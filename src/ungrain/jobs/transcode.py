@@ -151,8 +151,10 @@ class Transcode:
             yield frame.planes
 
     def _filter(self) -> None:
+        from ungrain.filters.engine import Request  # here for start-up time
+
         arrivals = self._arrivals()
-        with contextlib.closing(self._run(arrivals, self._first, self._start, self._stop)) as results:
+        with contextlib.closing(self._run(arrivals, Request(self._first, self._start, self._stop))) as results:
             for planes in results:
                 began = time.perf_counter()
                 self._outgoing.put(Frame(planes, *self._times.popleft()))

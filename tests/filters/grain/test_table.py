@@ -12,7 +12,7 @@ from ungrain import OptionError, UngrainError, denoise_file
 from ungrain._format import Layout
 from ungrain.cli import main
 from ungrain.filters.analysis.scene_stats import joined
-from ungrain.filters.engine import Engine
+from ungrain.filters.engine import Engine, Request
 from ungrain.filters.grain import evidence
 from ungrain.filters.grain.fit import fit
 from ungrain.filters.options import Options
@@ -114,10 +114,12 @@ def test_a_job_in_pieces_gives_the_table_and_the_scenes_of_a_whole_one(film, tmp
         engine = Engine(cpu, source.info.layout, job.options)
         grain = GrainSampler(engine, source.info, job)
         for start, stop in ((0, 5), (5, 13), (13, 19), (19, 35)):
-            for end, _ in enumerate(grain.run((frame.planes for frame in source.frames()), 0, start, stop), start + 1):
+            for end, _ in enumerate(
+                grain.run((frame.planes for frame in source.frames()), Request(0, start, stop)), start + 1
+            ):
                 if end in (stop, 21, 22, 30):
                     parts.append(grain.take_evidence())
-                    scenes += engine.take_scenes(end)
+                    scenes += engine.take_scenes()
                     assert scenes[-1].end == end
         table.commit(parts)
     assert (tmp_path / "pieces.tbl").read_text() == (tmp_path / "whole.tbl").read_text()
@@ -143,7 +145,7 @@ def test_rgb_is_measured_as_the_yuv_that_will_be_encoded(cpu, target, averaged):
     job = Job(Path("in.tif"), Path(target), Options(preset="veryfast"))
     grain = GrainSampler(Engine(cpu, layout, job.options), info, job)
     channels = [np.rint(each).astype(np.uint8) for each in noisy([np.full((8, 72, 96), 128.0)] * 3, 10)]
-    assert len(list(grain.run(zip(*channels, strict=True)))) == 8
+    assert len(list(grain.run(zip(*channels, strict=True), Request()))) == 8
     sums = grain.take_evidence()[0, -3 * evidence.SUMS :].reshape(3, -1)
     y, u, _ = np.sqrt(sums[:, evidence.ENERGIES].sum(1) / sums[:, evidence.COUNTS].sum(1))
     assert y == pytest.approx(10 * np.linalg.norm([0.2126, 0.7152, 0.0722]) * 219 / 255, rel=0.1)

@@ -10,6 +10,8 @@ import pytest
 
 from tests.filters.kernels.plain.frames import bordered
 from ungrain.filters.analysis.tracks import FARTHEST, MEMBERS
+from ungrain.filters.core.launcher import Launcher
+from ungrain.filters.core.pictures import Picture
 from ungrain.filters.core.planes import BYTES
 from ungrain.filters.core.rings import BORDER, PATCH, Ring, tiles
 
@@ -42,6 +44,20 @@ def read(ring, count=None, first=FIRST):
 def ring_of(backend, clip, samples=BYTES, first=FIRST):
     count, height, width = clip.shape
     return write(Ring(backend, width, height, count, samples), bordered(clip), first)
+
+
+def picture_of(backend, clip, plane, first=FIRST):
+    picture = Picture(plane)
+    picture.allocate(backend, len(clip))
+    return write(picture, bordered(clip), first)
+
+
+def prepared(backend, stage, batch):
+    """One stage on its own, with rings of its own that hold a batch."""
+    for ring in stage.writes:
+        ring.allocate(backend, (batch + ring.extra) * ring.slots_a_frame)
+    stage.prepare(Launcher(backend), batch)
+    return stage
 
 
 def extremes(random, shape, largest=255):

@@ -6,7 +6,7 @@ import pytest
 from tests.filters.kernels import tolerances
 from tests.filters.kernels.plain import aggregate as plain
 from tests.filters.kernels.plain.frames import bordered, inside
-from tests.filters.kernels.support import FIRST, SIZES, extremes, rare, read, ring_of, stored, write
+from tests.filters.kernels.support import FIRST, SIZES, extremes, picture_of, rare, read, stored, write
 from ungrain._format import LARGEST_SIDE, Layout
 from ungrain.filters.collaborative.aggregate import CHANGE_SCALE, LARGEST_CHANGE, Aggregator
 from ungrain.filters.core.launcher import Launcher
@@ -18,8 +18,10 @@ COUNT = 2
 
 def aggregated(backend, plane, clip, changes, corners, last):
     """Run twice, since the second time must find its totals cleared."""
-    noisy = ring_of(backend, clip, plane.samples)
-    aggregator = Aggregator(Launcher(backend), plane, noisy, COUNT, 1, None if last else 0)
+    aggregator = Aggregator(picture_of(backend, clip, plane), 1, last=last)
+    for ring in aggregator.rings:
+        ring.allocate(backend, COUNT + ring.extra)
+    aggregator.prepare(Launcher(backend), COUNT)
     for _ in range(2):
         sums = write(aggregator.changes, changes), write(aggregator.weights, corners)
         aggregator.run(range(FIRST, FIRST + COUNT))
@@ -53,7 +55,7 @@ def test_the_estimate_is_the_input_plus_its_weighted_mean_change(backend, random
         step, expected = plane.estimates.scale, noisy + moves
         allowed = tolerances.FLOAT * 512 + (bits != 32) * tolerances.ROUNDED * step
         if not last:
-            small = inside(read(aggregator.bytes), width, height)
+            small = inside(read(aggregator.estimates.bytes), width, height)
             assert np.abs(small - (expected + plane.samples.offset).clip(0, 255)).max() <= tolerances.ROUNDED
         bounds = (-np.inf, np.inf) if bits == 32 else (0, 65535 * step)
         expected = expected.clip(*bounds)
@@ -73,7 +75,7 @@ def test_the_widest_frames_greatest_change_overflows_no_sum(backend, random):
     inside(corners, LARGEST_SIDE, 1)[..., ::PATCH] = plain.HEAVIEST - 1
     changes = np.rint(plain.spread(corners) * CHANGE_SCALE * LARGEST_CHANGE)
     early, last = (aggregated(backend, plane, clip, changes, corners, last) for last in (False, True))
-    assert np.array_equal(inside(read(early.bytes), LARGEST_SIDE, PATCH), clip + LARGEST_CHANGE)
+    assert np.array_equal(inside(read(early.estimates.bytes), LARGEST_SIDE, PATCH), clip + LARGEST_CHANGE)
     assert np.array_equal(
         inside(read(last.estimates), LARGEST_SIDE, PATCH), clip * np.uint16(256)
     )  # all of it was mean

@@ -7,11 +7,11 @@ import pytest
 
 from tests.filters.kernels import tolerances
 from tests.filters.kernels.plain import frames as plain
-from tests.filters.kernels.support import FIRST, SIZES, extremes, rare, read, ring_of
+from tests.filters.kernels.support import FIRST, SIZES, extremes, prepared, rare, read, ring_of
 from ungrain._format import Layout
 from ungrain.filters.core.launcher import Launcher
-from ungrain.filters.core.planes import BYTES, planes_of
-from ungrain.filters.core.rings import Ring
+from ungrain.filters.core.pictures import Picture, Quantize
+from ungrain.filters.core.planes import planes_of
 from ungrain.filters.transfer.pack import Packer
 from ungrain.filters.transfer.unpack import Unpacker
 
@@ -46,7 +46,8 @@ def joined(channels):
 
 
 def unpacked(backend, layout, plane, channels, samples, exact=False):
-    ring = Ring(backend, plane.width, plane.height, COUNT + 2, samples)
+    ring = Picture(plane, samples)
+    ring.allocate(backend, COUNT + 2)
     Unpacker(Launcher(backend), layout, plane, ring, exact=exact).run(backend.to_device(joined(channels)), FRAMES)
     assert not read(ring)[COUNT:].any(), "wrote to other frames' slots"
     return ring
@@ -77,12 +78,14 @@ def test_unpack_mirrors_mixes_and_repairs_each_plane_and_makes_bytes_of_it(backe
             spoil(random, channels)
         for plane in planes_of(layout):
             expected = plain.unpack(channels, plane)
-            found, small = (
-                read(unpacked(backend, layout, plane, channels, to), COUNT) for to in (plane.samples, BYTES)
-            )
+            found = read(unpacked(backend, layout, plane, channels, plane.samples), COUNT)
+            quantize = prepared(backend, Quantize(unpacked(backend, layout, plane, channels, plane.samples)), COUNT)
+            quantize.run(FRAMES, None)
+            small = read(quantize.output, COUNT)
             assert np.abs(found - expected).max() <= tolerances.FLOAT * 255 / plane.samples.scale * plane.opponent
             centre = 128 * (plane.chroma and (layout.bits == 32 or layout.color == "rgb"))
-            in_bytes = expected * (255 if layout.bits == 32 else 256 / 2**layout.bits) + centre
+            mirrored = plain.bordered(plain.inside(expected, plane.width, plane.height))
+            in_bytes = mirrored * (255 if layout.bits == 32 else 256 / 2**layout.bits) + centre
             assert np.abs(small - in_bytes.clip(0, 255)).max() <= tolerances.ROUNDED
 
 

@@ -14,6 +14,8 @@ from tests.filters.kernels.support import (
     group_words,
     groups_in,
     hard_clips,
+    picture_of,
+    prepared,
     rare,
     read,
     ring_of,
@@ -26,6 +28,7 @@ from ungrain.filters.analysis.tracks import MEMBERS, Job, Matching, Tracker, job
 from ungrain.filters.core.launcher import Grid, Launcher
 from ungrain.filters.core.planes import planes_of
 from ungrain.filters.core.rings import PATCH, Ring, tiles
+from ungrain.filters.core.stage import Step
 
 # Frames count from the clip's first: a whole group, the farthest reach each way with gaps, a pair, and a still.
 JOBS = [
@@ -85,8 +88,9 @@ def test_search_finds_the_cheapest_vector_each_way(backend, random, width, heigh
 def test_the_pyramid_finds_a_pan_far_beyond_one_searchs_reach(backend, random):
     scene = sum(random.random((320 // size, 320 // size)).repeat(size, 0).repeat(size, 1) for size in (2, 8, 16)) * 85
     clip = np.array([scene[40:200, 60:252], scene[61:221, 23:215]], np.uint8)
-    motion = Motion(Launcher(backend), ring_of(backend, clip), 2, 2, 192, (1, 2))
-    motion.run(range(FIRST, FIRST + 2), range(FIRST + 1, FIRST + 2))
+    luma, frames = picture_of(backend, clip, planes_of(Layout(192, 160))[0]), range(FIRST, FIRST + 2)
+    motion = prepared(backend, Motion(luma, (1, 2), 192), 2)
+    motion.run(frames, Step(FIRST, 2, frames, {}, None))
     back, forth = vectors_in(motion.field, 2, 2 * FIRST + 2)[:, 6:-6, 8:-8]
     assert (back == (-37, 21)).all()
     assert (forth == (37, -21)).all()

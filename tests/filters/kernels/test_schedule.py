@@ -17,7 +17,7 @@ from ungrain.filters.collaborative import passes as collaborative
 from ungrain.filters.collaborative.gain import Gain
 from ungrain.filters.collaborative.presets import preset_for
 from ungrain.filters.core.rings import Ring
-from ungrain.filters.engine import Engine
+from ungrain.filters.engine import Engine, Request
 from ungrain.filters.options import PRESETS, Options
 from ungrain.runtime import Accelerator, Buffer, list_devices
 from ungrain.runtime._backends.cpu import CpuBackend
@@ -106,7 +106,7 @@ def test_neither_batch_size_nor_starting_point_changes_a_byte(checked, random, p
         assert bytes_of(engine.run(clip)) == whole
         for wanted in (start, start - 11):
             first = max(wanted - engine.reach, 0)
-            assert bytes_of(engine.run(clip[first:], first, wanted, wanted + 2)) == whole[wanted : wanted + 2]
+            assert bytes_of(engine.run(clip[first:], Request(first, wanted, wanted + 2))) == whole[wanted : wanted + 2]
 
 
 @pytest.mark.parametrize("sigma", [1e-30, 1e-37, 1e-60])
@@ -116,12 +116,12 @@ def test_noise_too_faint_for_a_float_changes_nothing(checked, random, sigma):
 
 
 def test_a_ring_refuses_more_slots_than_its_cursor_can_count(cpu):
-    with pytest.raises(ValueError, match="255 slots"):
-        Ring(cpu, 1, 1, 256)
+    with pytest.raises(ValueError, match="2048 slots"):
+        Ring(cpu, 1, 1, 2048)
 
 
 def test_bands_of_rows_cover_all_that_each_kernel_touches(checked, random, monkeypatch):
-    monkeypatch.setattr(analysis, "_MAX_DRIFT", 9)  # so that tracks reach it, and bands can be thin
+    monkeypatch.setattr(analysis, "_MAX_DY", 9)  # so that tracks reach it, and bands can be thin
     layout = Layout(11, 1101, "yuv", 8, (1, 0))
     clip = clip_for(random, layout, 4, speed=(0, 4))
     whole = filtered(checked, layout, clip, preset="slow")

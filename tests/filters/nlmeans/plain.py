@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ungrain._format import Layout
-from ungrain.filters.engine import Engine
+from ungrain.filters.engine import Engine, Request
 from ungrain.filters.options import Options
 
 
@@ -41,7 +41,7 @@ def gray(backend, clip, reference=None, cuts=(), **options):
     layout = Layout(clip.shape[2], clip.shape[1], bits=8 * clip.itemsize)
     engine = Engine(backend, layout, Options(**options), reference=reference is not None)
     references = None if reference is None else zip(reference)
-    return np.stack([planes[0] for planes in engine.run(zip(clip), cuts=cuts, references=references)])
+    return np.stack([planes[0] for planes in engine.run(zip(clip), Request(cuts=cuts, references=references))])
 
 
 def weighted_mean(values, guides, frame, patch, search, cost, moves=None):

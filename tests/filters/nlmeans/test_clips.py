@@ -5,7 +5,7 @@ import pytest
 
 from tests.filters.nlmeans import plain
 from ungrain._format import Layout
-from ungrain.filters.engine import Engine
+from ungrain.filters.engine import Engine, Request
 from ungrain.filters.options import Options
 
 ALGORITHMS = ("nlmeans", "nlmeans-hq")
@@ -87,7 +87,9 @@ def test_any_span_in_any_order_and_batch_gives_the_same_bytes(cpu, options):
     engine = Engine(cpu, Layout(48, 32), Options(**options), batch=3)
     for start, stop in (57, 60), (31, 32), (0, 2), (38, 44), (27, 30):
         first = max(start - engine.reach, 0)
-        found = [planes[0] for planes in engine.run(zip(clip[first : stop + engine.reach]), first, start, stop)]
+        found = [
+            planes[0] for planes in engine.run(zip(clip[first : stop + engine.reach]), Request(first, start, stop))
+        ]
         np.testing.assert_array_equal(found, whole[start:stop])
 
 

@@ -11,7 +11,7 @@ from ungrain._format import Layout
 from ungrain.filters.analysis.matching import Point
 from ungrain.filters.analysis.tracks import MEMBERS, group_index, member_word
 from ungrain.filters.core.launcher import Launcher
-from ungrain.filters.core.planes import Samples, planes_of
+from ungrain.filters.core.planes import BYTES, Samples, planes_of
 from ungrain.filters.core.rings import BORDER, Ring
 from ungrain.filters.nlmeans import blend
 from ungrain.filters.nlmeans.blend import Weights
@@ -36,8 +36,10 @@ def frames_of(backend, ring):
     return host[BORDER : BORDER + ring.height, :, BORDER : BORDER + ring.width].transpose(1, 0, 2)
 
 
-def canvas_of(launcher, frames, reach):
-    canvas = PaddedPlane(launcher, ring_of(launcher.backend, frames, Samples("uint8")), len(frames), reach)
+def canvas_of(launcher, frames, reach, samples=BYTES):
+    canvas = PaddedPlane(ring_of(launcher.backend, frames, samples), 0, reach)
+    canvas.ring.allocate(launcher.backend, len(frames))
+    canvas.prepare(launcher)
     canvas.fill(range(len(frames)))
     return canvas
 
@@ -62,8 +64,7 @@ def assert_close(found, expected):
 @pytest.mark.parametrize(("element", "size"), [("uint8", (1, 1)), ("uint8", (11, 21)), ("uint16", (16, 24))])
 def test_a_canvas_is_the_scaled_picture_with_its_edges_repeated(backend, element, size):
     frames = np.random.default_rng(0).integers(np.iinfo(element).max, size=(2, *size)).astype(element)
-    canvas = PaddedPlane(Launcher(backend), ring_of(backend, frames, Samples(element, 0.25)), 2, 9)
-    canvas.fill(range(2))
+    canvas = canvas_of(Launcher(backend), frames, 9, Samples(element, 0.25))
     beyond = canvas.ring.width - size[1] - canvas.margin
     expected = np.pad(frames * 0.25, [(0, 0), (canvas.margin,) * 2, (canvas.margin, beyond)], "edge")
     assert canvas.margin >= 9

@@ -5,7 +5,7 @@ import pytest
 
 from ungrain._errors import OptionError
 from ungrain._format import Layout
-from ungrain.filters.engine import Engine
+from ungrain.filters.engine import Engine, Request
 from ungrain.filters.options import Options
 from ungrain.filters.prefilters import parse_prefilter
 
@@ -60,7 +60,7 @@ FRAMES = [(np.zeros((8, 8), np.uint8),)] * 3
 def test_references_must_match_the_frames(cpu, declared, references, message):
     engine = Engine(cpu, Layout(8, 8), Options(algorithm="nlmeans", strength=3), reference=declared)
     with pytest.raises(OptionError, match=message):
-        list(engine.run(FRAMES, references=references))
+        list(engine.run(FRAMES, Request(references=references)))
 
 
 @pytest.mark.parametrize("wrong", [{"algorithm": None}, {"tune": None}, {"dither": "no"}], ids=str)

@@ -5,8 +5,10 @@ from __future__ import annotations
 from ungrain import lanes
 from ungrain.filters.analysis.matching import Matcher, Point, by_lane
 from ungrain.filters.core.launcher import Grid, Launcher
-from ungrain.filters.core.planes import Samples
-from ungrain.filters.core.rings import BORDER, PATCH, Frames, Ring, locate, tiles
+from ungrain.filters.core.pictures import Picture
+from ungrain.filters.core.planes import Plane, Samples
+from ungrain.filters.core.rings import BORDER, PATCH, Frames, locate, tiles
+from ungrain.filters.core.stage import Read, RingStream, Stage, Step
 from ungrain.lanes import Int, Memory, Value
 
 VECTORS = Samples("int32")
@@ -120,42 +122,52 @@ def search(
     vectors.memory[vectors.index(job, column, row)] = found.minus(here).packed()
 
 
-class Motion:
-    """Slot 2t of a field holds the vectors from frame t to t - 1, and slot 2t + 1 those from t - 1 to t."""
+class Motion(Stage):
+    """Slot 2t of a field holds the vectors from frame t to t - 1, and slot 2t + 1 those from t - 1 to t.
 
-    def __init__(
-        self, launcher: Launcher, luma: Ring, batch: int, slots: int, drift: int, rounds: tuple[int, ...]
-    ) -> None:
-        """`rounds` is the number of searches on each level from the finest up; the last repeats."""
-        backend = launcher.backend
-        self._drift = drift
-        self.pyramid = [luma]
+    `field` is the finest that is found, on the pyramid's `level`. `brightness` has the mean luma of each patch.
+    """
+
+    skips = False  # each step uses the pyramid of the frame before
+
+    def __init__(self, luma: Picture, rounds: tuple[int, ...], max_dy: int) -> None:
+        """`luma` has 8 bits. `rounds` is the number of searches on each level from the finest up; the last repeats."""
+        self.max_dy = max_dy
+        self.pyramid: list[RingStream] = [luma]
         while len(self.pyramid) <= BRIGHTNESS_LEVEL or self.pyramid[-1].width > _WIDEST_TOP:
             finer = self.pyramid[-1]
-            kept = slots if len(self.pyramid) == BRIGHTNESS_LEVEL else batch + 1
-            self.pyramid.append(Ring(backend, -(-finer.width // 2), -(-finer.height // 2), kept))
+            self.pyramid.append(RingStream(-(-finer.width // 2), -(-finer.height // 2), extra=1))
+        self.brightness = self.pyramid[BRIGHTNESS_LEVEL]
         levels = [len(self.pyramid) - 1]
         for level in reversed(range(len(self.pyramid))):
             levels += [level] * rounds[min(level, len(rounds) - 1)]
-        self._searches: list[tuple[int, Ring]] = []
-        for number, level in enumerate(levels, 1):
-            picture, kept = self.pyramid[level], slots if number == len(levels) else batch
-            self._searches.append(
-                (level, Ring(backend, tiles(picture.width), tiles(picture.height), 2 * kept, VECTORS))
-            )
+        self._searches: list[tuple[int, RingStream]] = []
+        for level in levels:
+            cells = tiles(self.pyramid[level].width), tiles(self.pyramid[level].height)
+            self._searches.append((level, RingStream(*cells, VECTORS, slots_a_frame=2)))
         self.fields = dict(self._searches)
         self.level, self.field = self._searches[-1]
+        super().__init__([Read(luma, behind=1)], [*self.pyramid[1:], *(field for _, field in self._searches)])
+
+    def between(self, behind: int, ahead: int) -> list[Read]:
+        """What a stage reads for the motion among frames t - `behind` to t + `ahead`, and their brightness."""
+        return [Read(self.field, max(behind - 1, 0), ahead), Read(self.brightness, behind, ahead)]
+
+    def margin(self, plane: Plane) -> int:
+        return self.max_dy + BORDER
+
+    def prepare(self, launcher: Launcher, batch: int) -> None:
         self._halve = launcher.prepare(halve)
         self._search = [launcher.prepare(search, guided=False), launcher.prepare(search, guided=True)]
 
-    def run(self, frames: range, pairs: range) -> None:
-        """Take in `frames`, and find the motion between each of `pairs` and the frame before it."""
+    def run(self, frames: range, step: Step) -> None:
+        pairs = step.pairs(frames)
         for fine, coarse in zip(self.pyramid, self.pyramid[1:], strict=False):
             grid = Grid(tiles(coarse.width) + 2, tiles(coarse.height) + 2, len(frames), 6 * PATCH, 2 * PATCH)
             self._halve(grid, *fine.at(frames.start), *coarse.whole(frames.start), coarse.width, coarse.height)
         guess_level, guesses = self._searches[-1]  # the first search reads no guesses
         for number, (level, field) in enumerate(self._searches):
-            picture, drift = self.pyramid[level], self._drift >> level
+            picture, drift = self.pyramid[level], self.max_dy >> level
             self._search[number > 0](
                 Grid(field.width, field.height, 2 * len(pairs), drift + BORDER),
                 *picture.at(pairs.start),

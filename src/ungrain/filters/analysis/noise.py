@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,22 +11,21 @@ from numpy.typing import NDArray
 
 from ungrain.filters.analysis import noise_kernels as survey
 from ungrain.filters.analysis import noise_model
-from ungrain.filters.analysis.motion import BRIGHTNESS_LEVEL, Motion
+from ungrain.filters.analysis.motion import Motion
 from ungrain.filters.analysis.scenes import Scenes
-from ungrain.filters.analysis.tracks import JOB_BYTES, MEMBERS, Job, Matching, Tracker, job_table
+from ungrain.filters.analysis.tracks import JOB_BYTES, MEMBERS, Job, Matching, Tracker, job_table, track_margin
 from ungrain.filters.core.launcher import Grid, Launcher
+from ungrain.filters.core.pictures import Picture
 from ungrain.filters.core.planes import Plane
 from ungrain.filters.core.readback import Readback
-from ungrain.filters.core.rings import PATCH, Ring
-from ungrain.filters.core.schedule import Step, overlap, widened
+from ungrain.filters.core.rings import PATCH
+from ungrain.filters.core.stage import HostStream, Read, Stage, Step, overlap, widened
 from ungrain.lanes import LANES
 from ungrain.runtime import Buffer
 
 BLOCK = 4
 _MARGIN = 4  # frames beyond its block that a site's tracks may use
 _POOLED = 2  # earlier blocks of the same scene that steady a block's model
-NOISE_AHEAD = BLOCK - 1 + _MARGIN
-NOISE_BEHIND = NOISE_AHEAD + _POOLED * BLOCK
 
 _MATCHING = Matching(window=16, alternatives=True, refinements=1, penalty=5)
 
@@ -48,20 +48,12 @@ def _spacing(plane: Plane) -> int:
 class _Surveyor:
     """Runs the survey's kernels on a few sites at a time."""
 
-    def __init__(
-        self,
-        launcher: Launcher,
-        planes: list[Plane],
-        noisy: list[Ring],
-        matched: list[Ring],
-        motion: Motion,
-        drift: int,
-        sites: int,
-    ) -> None:
+    def __init__(self, launcher: Launcher, noisy: Sequence[Picture], motion: Motion, sites: int) -> None:
         backend = self._backend = launcher.backend
-        trackers = [Tracker(launcher, plane, motion, drift, _MATCHING, _spacing(plane)) for plane in planes]
-        self._planes = list(zip(planes, trackers, noisy, matched, strict=True))
-        self._brightness = motion.pyramid[BRIGHTNESS_LEVEL]
+        planes = [picture.plane for picture in noisy]
+        trackers = [Tracker(launcher, plane, motion, motion.max_dy, _MATCHING, _spacing(plane)) for plane in planes]
+        self._planes = list(zip(planes, trackers, noisy, strict=True))
+        self._brightness = motion.brightness
         sheets = sites * len(planes) * survey.VIEWS
         self._jobs = backend.buffer(sites * JOB_BYTES)
         self._groups = backend.buffer(sites * survey.MAX_GROUPS * MEMBERS * 4)
@@ -83,8 +75,8 @@ class _Surveyor:
         first, planes = jobs[0].frame, len(self._planes)
         jobs = [job._replace(model=number * planes) for number, job in enumerate(jobs)]
         self._backend.upload(self._jobs, job_table(jobs, first))
-        for number, (plane, tracker, noisy, matched) in enumerate(self._planes):
-            tracker.follow(self._jobs, len(jobs), matched, first, self._groups)
+        for number, (plane, tracker, noisy) in enumerate(self._planes):
+            tracker.follow(self._jobs, len(jobs), noisy.bytes, first, self._groups)
             self._survey(
                 tracker.grid(len(jobs)),
                 self._jobs,
@@ -105,50 +97,58 @@ class _Surveyor:
         self._join(Grid(survey.SUMS // LANES, sheets, 1), self._partial, results, first_sheet)
 
 
-class Noise:
-    """Each frame's noise models, measured or, if `sigma` is given, white."""
+class Noise(HostStream[NDArray[np.float32]]):
+    """Each frame's noise models."""
 
-    def __init__(
-        self,
-        launcher: Launcher,
-        planes: list[Plane],
-        noisy: list[Ring],
-        matched: list[Ring],
-        motion: Motion,
-        scenes: Scenes,
-        drift: int,
-        batch: int,
-        sigma: float | None,
-    ) -> None:
-        self._scenes, self._shape = scenes, (len(planes), survey.VIEWS, survey.RESULT)
-        self._given = None if sigma is None else noise_model.white([sigma * plane.noise_gain for plane in planes])
+    def __init__(self, given: NDArray[np.float32] | None) -> None:
+        super().__init__()
+        self.given = given
+
+    def model(self, frame: int) -> NDArray[np.float32]:
+        """A row for each plane."""
+        return self.items[frame] if self.given is None else self.given
+
+
+class NoiseEstimator(Stage):
+    """Measures each block when its first frame is due. If `sigma` is given, the noise is white and nothing is run."""
+
+    carry = BLOCK - 1 + _POOLED * BLOCK
+    late = True
+    skips = False
+
+    def __init__(self, noisy: Sequence[Picture], motion: Motion, scenes: Scenes, sigma: float | None) -> None:
+        self._noisy, self._motion, self._scenes = noisy, motion, scenes
+        self._shape = (len(noisy), survey.VIEWS, survey.RESULT)
+        given = None if sigma is None else noise_model.white([sigma * each.plane.noise_gain for each in noisy])
+        self.output = Noise(given)
+        around = (_MARGIN, BLOCK - 1 + _MARGIN)
+        pictures = [*noisy, *(each.bytes for each in noisy if given is None)]
+        reads = [*(Read(each, *around) for each in pictures), *motion.between(*around), scenes.between(*around)]
+        super().__init__(reads, [self.output])
+
+    def margin(self, plane: Plane) -> int:
+        return track_margin(plane, self._motion.max_dy)
+
+    def prepare(self, launcher: Launcher, batch: int) -> None:
         self._sites_a_launch = -(-batch // BLOCK)
-        self._surveyor = (
-            None
-            if sigma is not None
-            else _Surveyor(launcher, planes, noisy, matched, motion, drift, self._sites_a_launch)
-        )
+        self._surveyor = None
+        if self.output.given is None:
+            self._surveyor = _Surveyor(launcher, self._noisy, self._motion, self._sites_a_launch)
         self._site_bytes = math.prod(self._shape) * 4
         self._results: Readback[list[_Site]] = Readback(launcher.backend, (batch + BLOCK) * self._site_bytes)
-        self.reset()
 
-    def reset(self) -> None:
+    def reset(self, cuts: Container[int]) -> None:
         self._results.discard()
-        self._models: dict[int, NDArray[np.float32]] = {}
         self._recent: list[NDArray[np.float32]] = []
         if self._surveyor:
             self._surveyor.clear()
 
-    def model(self, frame: int) -> NDArray[np.float32]:
-        """A row for each plane."""
-        return self._models[frame] if self._given is None else self._given
+    def step(self, step: Step) -> None:
+        self._collect()
+        super().step(step)
 
-    def forget(self, frame: int) -> None:
-        self._models.pop(frame, None)
-
-    def measure(self, step: Step, lag: int) -> None:
-        """Survey the blocks that start among the frames at this lag."""
-        starts = [frame for frame in step.frames(lag) if frame % BLOCK == 0 or frame == step.clip.start]
+    def run(self, frames: range, step: Step) -> None:
+        starts = [frame for frame in frames if frame % BLOCK == 0 or frame == step.clip.start]
         if not (self._surveyor and starts):
             return
         sites = [site for frame in starts for site in self._sites(frame // BLOCK, step.clip)]
@@ -169,8 +169,8 @@ class Noise:
             remaining = range(frames.stop, remaining.stop)
         return sites
 
-    def collect(self) -> None:
-        """Fit the sites of the last `measure`, waiting for them if need be."""
+    def _collect(self) -> None:
+        """Fit the sites of the last `run`, waiting for them if need be."""
         for sites, data in self._results.receive():
             pooled = data.view(np.float32).reshape(-1, *self._shape).copy()
             for site, result in zip(sites, pooled, strict=True):
@@ -180,4 +180,4 @@ class Noise:
                     result += each
             models = noise_model.fit(pooled.reshape(-1, *self._shape[1:]))  # all at once, since NumPy's calls are dear
             for site, model in zip(sites, models.reshape(len(sites), self._shape[0], -1), strict=True):
-                self._models.update(dict.fromkeys(site.frames, model))
+                self.output.items.update(dict.fromkeys(site.frames, model))

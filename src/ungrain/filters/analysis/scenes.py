@@ -12,8 +12,10 @@ from ungrain.filters.analysis.matching import Matcher, Point
 from ungrain.filters.analysis.motion import Motion
 from ungrain.filters.core.bands import total
 from ungrain.filters.core.launcher import Grid, Launcher
+from ungrain.filters.core.planes import Plane
 from ungrain.filters.core.readback import Readback
 from ungrain.filters.core.rings import BORDER, PATCH, Frames, locate, tiles
+from ungrain.filters.core.stage import HostStream, Read, Stage, Step
 from ungrain.lanes import LANES, Int, Memory, Value
 
 CUT_REACH = 3  # differences each way that a cut is judged against
@@ -129,59 +131,35 @@ def is_cut(this: Difference, before: list[Difference], after: list[Difference]) 
     return min(loud) > 1.8 * max(quiet) and this.residual > 1.4 * max(quiet)  # the noise level jumps here
 
 
-class Scenes:
+class Scenes(HostStream[Difference]):
     """What is known so far of a clip's cuts and repeats."""
 
-    def __init__(self, launcher: Launcher, motion: Motion, batch: int) -> None:
-        self._motion = motion
-        self._launch = launcher.prepare(compare)
-        self._rows = tiles(motion.pyramid[_LEVEL].height)
-        self._totals: Readback[range] = Readback(launcher.backend, batch * self._rows * LANES * 4)
-        self.reset(0, ())
-
-    def reset(self, first: int, marks: Container[int]) -> None:
-        self._marks = marks
+    def __init__(self) -> None:
+        super().__init__()
+        self.marks: Container[int] = ()  # frames that the caller says start a scene
         self._ordinary: set[int] = set()  # known to be neither cuts nor repeats, as nearly all frames are
-        self._differences: dict[int, Difference] = {}
         self._cuts: dict[int, bool] = {}
-        self._totals.discard()
 
-    def measure(self, pairs: range) -> None:
-        motion, luma = self._motion, self._motion.pyramid[0]
-        field = motion.fields[_LEVEL]
-        self._totals.buffer.backend.zero(self._totals.buffer)
-        self._launch(
-            Grid(field.width, field.height, len(pairs), 2 * _CELL, _CELL),
-            *motion.pyramid[_LEVEL].whole(pairs.start),
-            *field.whole(2 * pairs.start),
-            *luma.at(pairs.start),
-            max(luma.width - PATCH - BORDER // 2, 0),
-            max(luma.height - PATCH - BORDER // 2, 0),
-            self._totals.buffer,
-        )
-        self._totals.send(pairs, self._rows * len(pairs) * LANES * 4)
+    def between(self, behind: int, ahead: int) -> Read:
+        """What a stage reads in order to ask for shots and repeats among frames t - `behind` to t + `ahead`."""
+        return Read(self, max(behind - 1, 0), ahead)
 
-    def collect(self) -> None:
-        """Take in the last `measure`, waiting for it if need be."""
-        for pairs, data in self._totals.receive():
-            sums = (
-                data.view(np.int32)
-                .reshape(self._rows, len(pairs), LANES)
-                .sum(0, np.int64)[:, : len(Difference._fields)]
-            )
-            self._differences.update(zip(pairs, map(Difference._make, sums.tolist()), strict=True))
+    def clear(self) -> None:
+        for known in (self.items, self._cuts, self._ordinary):
+            known.clear()
 
-    def forget(self, frame: int) -> None:
-        self._differences.pop(frame, None)
-        self._cuts.pop(frame, None)
-        self._ordinary.discard(frame)
+    def forget(self, frames: range) -> None:
+        for frame in frames:
+            self.items.pop(frame - CUT_REACH, None)  # the frames that remain are still judged against these
+            self._cuts.pop(frame, None)
+            self._ordinary.discard(frame)
 
     def starts_scene(self, frame: int) -> bool:
-        """True beyond the clip's ends too. Ask only once `CUT_REACH` more frames have been collected, or all."""
+        """True beyond the clip's ends too."""
         cut = self._cuts.get(frame)
         if cut is None:
-            this = self._differences.get(frame)
-            cut = this is None or frame in self._marks
+            this = self.items.get(frame)
+            cut = this is None or frame in self.marks
             if this and not cut:
                 cut = this.may_be_cut and is_cut(this, self._nearby(frame, -1), self._nearby(frame, 1))
                 if not (cut or this.is_repeat):
@@ -190,7 +168,7 @@ class Scenes:
         return cut
 
     def _nearby(self, frame: int, direction: int) -> list[Difference]:
-        found = (self._differences.get(frame + direction * step) for step in range(1, CUT_REACH + 1))
+        found = (self.items.get(frame + direction * step) for step in range(1, CUT_REACH + 1))
         return [each for each in found if each and not each.is_repeat]
 
     def shot(self, frame: int, within: range) -> range:
@@ -208,6 +186,53 @@ class Scenes:
         """This frame, and the nearest copy of each other picture in `shot`, in order."""
         if self._ordinary.issuperset(shot[1:]):
             return list(shot)
-        differences = self._differences
+        differences = self.items
         before = [each for each in range(shot.start, frame) if not differences[each + 1].is_repeat]
         return [*before, frame, *(each for each in range(frame + 1, shot.stop) if not differences[each].is_repeat)]
+
+
+class SceneDetector(Stage):
+    """Compares each frame with the one before it on the device. `Scenes` judges the sums when it is asked."""
+
+    scatter = CUT_REACH
+    late = True
+    skips = False
+
+    def __init__(self, motion: Motion) -> None:
+        self._luma, self._small, self._field = motion.pyramid[0], motion.pyramid[_LEVEL], motion.fields[_LEVEL]
+        self.output = Scenes()
+        # The small picture of the frame before is still there, since `Motion` itself needs it.
+        super().__init__([Read(self._luma, behind=1), Read(self._small), Read(self._field)], [self.output])
+
+    def margin(self, plane: Plane) -> int:
+        return 2 * _CELL
+
+    def prepare(self, launcher: Launcher, batch: int) -> None:
+        self._launch = launcher.prepare(compare)
+        self._rows = tiles(self._small.height)
+        self._totals: Readback[range] = Readback(launcher.backend, batch * self._rows * LANES * 4)
+
+    def reset(self, cuts: Container[int]) -> None:
+        self.output.marks = cuts
+        self._totals.discard()
+
+    def step(self, step: Step) -> None:
+        for pairs, data in self._totals.receive():
+            sums = data.view(np.int32).reshape(self._rows, len(pairs), LANES).sum(0, np.int64)
+            self.output.items.update(zip(pairs, map(Difference._make, sums.tolist()), strict=True))
+        if pairs := step.pairs(self.due(step)):
+            self.run(pairs, step)
+
+    def run(self, frames: range, step: Step) -> None:
+        luma, field = self._luma, self._field
+        self._totals.buffer.backend.zero(self._totals.buffer)
+        self._launch(
+            Grid(field.width, field.height, len(frames), 2 * _CELL, _CELL),
+            *self._small.whole(frames.start),
+            *field.whole(2 * frames.start),
+            *luma.at(frames.start),
+            max(luma.width - PATCH - BORDER // 2, 0),
+            max(luma.height - PATCH - BORDER // 2, 0),
+            self._totals.buffer,
+        )
+        self._totals.send(frames, self._rows * len(frames) * LANES * 4)

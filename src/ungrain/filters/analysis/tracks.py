@@ -202,6 +202,11 @@ class Matching(NamedTuple):
     penalty: int
 
 
+def track_margin(plane: Plane, max_dy: int) -> int:
+    """Rows above and below its own that a track may touch. A grid's shift moves patches up, by one spacing at most."""
+    return (max_dy >> plane.shift[1]) + SEARCH_MARGIN + PATCH
+
+
 class Tracker:
     """Makes the groups of one plane, with a reference patch every `spacing` pixels."""
 
@@ -209,7 +214,7 @@ class Tracker:
         self, launcher: Launcher, plane: Plane, motion: Motion, drift: int, matching: Matching, spacing: int = PATCH
     ) -> None:
         self._plane, self._motion, self._matching, self._spacing = plane, motion, matching, spacing
-        self._drift = drift >> plane.shift[1]
+        self._drift, self._margin = drift >> plane.shift[1], track_margin(plane, drift)
         self._last = (max(plane.width - PATCH, 0), max(plane.height - PATCH, 0))
         # Dense grids get one more patch, so that they cover the far edges however they are shifted.
         sizes = (plane.width, plane.height)
@@ -222,8 +227,7 @@ class Tracker:
         self._complete = launcher.prepare(complete)
 
     def grid(self, jobs: int) -> Grid:
-        margin = self._drift + SEARCH_MARGIN + PATCH  # a job's shift moves patches up, by one spacing at most
-        return Grid(self._columns, self._rows, jobs, margin, self._spacing, lift=self._spacing)
+        return Grid(self._columns, self._rows, jobs, self._margin, self._spacing, lift=self._spacing)
 
     def follow(self, jobs: Buffer, count: int, pictures: Ring, first: int, groups: Buffer) -> None:
         field = self._motion.field

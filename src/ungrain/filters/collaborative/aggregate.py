@@ -11,8 +11,9 @@ import numpy as np
 
 from ungrain import lanes
 from ungrain.filters.core.launcher import Constants, Grid, Launcher
-from ungrain.filters.core.planes import Plane, Samples
-from ungrain.filters.core.rings import BORDER, PATCH, Frames, Ring, locate, tiles, to_stored
+from ungrain.filters.core.pictures import Picture
+from ungrain.filters.core.planes import BYTES, Samples
+from ungrain.filters.core.rings import BORDER, PATCH, Frames, locate, tiles, to_stored
 from ungrain.lanes import LANES, Float, Int, Memory, Value
 
 _KAISER = np.kaiser(PATCH, 2.0)
@@ -193,15 +194,19 @@ def finish(
 class Aggregator:
     """One plane's sums in one pass, and the estimates made from them."""
 
-    def __init__(
-        self, launcher: Launcher, plane: Plane, noisy: Ring, batch: int, spread: int, next_radius: int | None
-    ) -> None:
-        """Groups write `spread` frames each way. Those of the next pass, if there is one, read `next_radius`."""
-        backend, size, last = launcher.backend, (plane.width, plane.height), next_radius is None
-        self._plane, self._noisy, self._last = plane, noisy, last
-        self.changes, self.weights = (Ring(backend, *size, batch + 2 * spread, _SUMS) for _ in range(2))
-        self.estimates = Ring(backend, *size, batch + 2 * (next_radius or 0), plane.estimates)
-        self.bytes = None if last else Ring(backend, *size, self.estimates.slots)
+    def __init__(self, noisy: Picture, spread: int, *, last: bool) -> None:
+        """Groups write `spread` frames each way. All passes but the `last` make their estimate's bytes in passing."""
+        plane = self._plane = noisy.plane
+        self._noisy, self._last = noisy, last
+        self.changes, self.weights = (Picture(plane, _SUMS, extra=2 * spread) for _ in range(2))
+        self.estimates = Picture(plane, plane.estimates)
+        self.rings = [self.changes, self.weights, self.estimates]
+        if not last:
+            self.estimates.bytes = Picture(plane, BYTES)
+            self.rings.append(self.estimates.bytes)
+
+    def prepare(self, launcher: Launcher, batch: int) -> None:
+        backend, plane, noisy, last = launcher.backend, self._plane, self._noisy, self._last
         self._totals = backend.buffer(batch * tiles(plane.height) * _TOTAL_WORDS * 4)
         self._means = backend.buffer(max(batch, LANES) * 4)
         constants = {"noisy_element": noisy.samples.element, "estimate_element": plane.estimates.element, "last": last}
@@ -213,9 +218,9 @@ class Aggregator:
     def run(self, frames: range) -> None:
         plane, first = self._plane, frames.start
         grid = Grid(tiles(plane.width), tiles(plane.height), len(frames), BORDER)
-        noisy = (*self._noisy.at(first), plane.samples.scale)
+        noisy = (*self._noisy.at(first), self._noisy.samples.scale)
         estimates = (*self.estimates.at(first), plane.estimates.scale)
-        extra = self.bytes.at(first) if self.bytes else (self._totals, 0)
+        extra = (self._totals, 0) if self._last else self.estimates.bytes.at(first)
         size = (plane.samples.offset, plane.width, plane.height)
         self._resolve(grid, self.changes.at(first)[0], *self.weights.at(first), *noisy, *size, *estimates, *extra)
         if self._last:

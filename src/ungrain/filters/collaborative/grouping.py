@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from ungrain.filters.analysis.scenes import Scenes
 from ungrain.filters.analysis.tracks import MEMBERS, Job
-from ungrain.filters.core.schedule import widened
+from ungrain.filters.core.stage import widened
 
 # Where each layer's grid lies against the first's. Any first few are spread evenly.
 _LAYER_SHIFTS = ((0, 0), (4, 2), (2, 4), (6, 6), (4, 6), (0, 4), (2, 0), (6, 2))

@@ -2,21 +2,36 @@
 
 from __future__ import annotations
 
+from collections.abc import Container, Mapping, Sequence
+
 import numpy as np
+from numpy.typing import NDArray
 
 from ungrain.filters.analysis.analysis import Analysis
-from ungrain.filters.analysis.motion import BRIGHTNESS_LEVEL
 from ungrain.filters.analysis.noise_model import MODEL_FLOATS, strengthened
-from ungrain.filters.analysis.tracks import JOB_BYTES, MEMBERS, Job, Tracker, job_table
+from ungrain.filters.analysis.tracks import JOB_BYTES, MEMBERS, Job, Tracker, job_table, track_margin
 from ungrain.filters.collaborative.aggregate import Aggregator
 from ungrain.filters.collaborative.gain import load_gain
 from ungrain.filters.collaborative.grouping import plan
 from ungrain.filters.collaborative.presets import Preset
 from ungrain.filters.collaborative.shrink import shrink
 from ungrain.filters.core.launcher import Constants, Launcher
-from ungrain.filters.core.rings import Ring
-from ungrain.filters.core.schedule import Step, overlap, widened
+from ungrain.filters.core.pictures import Picture
+from ungrain.filters.core.planes import Plane
+from ungrain.filters.core.stage import Read, Stage, Step, overlap, widened
 from ungrain.runtime import Accelerator, Buffer
+
+
+def collaborative_passes(
+    noisy: Sequence[Picture], analysis: Analysis, preset: Preset, strengths: Mapping[int, float]
+) -> list[Picture]:
+    """Each of the preset's passes, guided by the one before. Returns the last one's `output`."""
+    guides = list(noisy)
+    for number in range(len(preset.passes)):
+        stage = CollaborativePass(noisy, guides, analysis, preset, number, strengths)
+        guides = stage.output
+    analysis.limit_tracks(stage)
+    return guides
 
 
 def _variants(accelerator: Accelerator) -> list[Constants]:
@@ -29,110 +44,110 @@ def _variants(accelerator: Accelerator) -> list[Constants]:
     return [{"unrolled": True}]  # shader compilers reorder arithmetic, so another form would round differently
 
 
-class PlanePass:
-    """One pass over one plane."""
+class CollaborativePass(Stage):
+    """Pass `number` of a preset, over the planes that `strengths` names by their place in `noisy`.
+
+    Patches are matched on `guides`: the last pass's output, or for a first pass `noisy` itself.
+    `output` has an estimate for each of those planes, and the noisy picture for any other.
+    """
 
     def __init__(
         self,
-        launcher: Launcher,
+        noisy: Sequence[Picture],
+        guides: Sequence[Picture],
         analysis: Analysis,
-        index: int,
-        recipe: Preset,
+        preset: Preset,
         number: int,
-        earlier: Aggregator | None,
+        strengths: Mapping[int, float],
     ) -> None:
-        self.index, plane, stage = index, analysis.planes[index], recipe.passes[number]
-        self._plane, self._noisy = plane, analysis.noisy[index]
-        self.guide = earlier.estimates if earlier else self._noisy
-        self._matched = earlier.bytes if earlier and earlier.bytes else analysis.bytes[index]
-        self._brightness = analysis.motion.pyramid[BRIGHTNESS_LEVEL]
-        matching = stage.chroma if plane.chroma else stage.luma
-        self.tracker = Tracker(launcher, plane, analysis.motion, analysis.drift, matching)
-        self._spread, last = recipe.spread, number == len(recipe.passes) - 1
-        self.aggregator = Aggregator(
-            launcher, plane, self._noisy, analysis.batch, recipe.spread, None if last else recipe.radius
-        )
-        self._shrink = launcher.prepare(
-            shrink,
-            _variants(launcher.backend.accelerator),
-            gain=load_gain(stage.gain),
-            quiet=stage.quiet,
-            noisy_element=self._noisy.samples.element,
-            guide_element=self.guide.samples.element,
+        self.noisy, self.guides, self.analysis = noisy, guides, analysis
+        self._pass, self._radius, self.scatter = preset.passes[number], preset.radius, preset.spread
+        earlier = sum(each.layers for each in preset.passes[:number])  # each pass has grids of its own
+        self._layers = range(earlier, earlier + self._pass.layers)
+        self._strengths = strengthened([strengths.get(place, 1.0) for place in range(len(noisy))])
+        last = number == len(preset.passes) - 1
+        self._aggregators = {place: Aggregator(noisy[place], preset.spread, last=last) for place in strengths}
+        self.output = [self._aggregators[at].estimates if at in strengths else each for at, each in enumerate(noisy)]
+        around = (preset.radius, preset.radius)
+        reads = [Read(each, *around) for at in strengths for each in (noisy[at], guides[at], guides[at].bytes)]
+        super().__init__(
+            [*reads, *analysis.tracking(*around), Read(analysis.noise)],
+            [ring for each in self._aggregators.values() for ring in each.rings],
         )
 
-    def find(self, jobs: list[Job], first: int, table: Buffer, groups: Buffer) -> None:
-        self.tracker.follow(table, len(jobs), self._matched, first, groups)
-        if any(len(job.members) < MEMBERS for job in jobs):
-            self.tracker.complete(table, len(jobs), self._matched, first, groups)
+    def margin(self, plane: Plane) -> int:
+        return track_margin(plane, self.analysis.motion.max_dy)
 
-    def run(self, jobs: list[Job], first: int, table: Buffer, models: Buffer, groups: Buffer) -> None:
-        self.find(jobs, first, table, groups)
-        self._shrink(
-            self.tracker.grid(len(jobs)),
-            table,
-            groups,
-            models,
-            self.index,
-            *self._noisy.at(first),
-            self._noisy.samples.scale,
-            *self.guide.at(first),
-            self.guide.samples.scale,
-            *self._brightness.whole(first),
-            *self._plane.shift,
-            int(self._plane.chroma),
-            self._spread,
-            self.aggregator.changes.at(first)[0],
-            *self.aggregator.weights.at(first),
-        )
+    def prepare(self, launcher: Launcher, batch: int) -> None:
+        backend, motion = launcher.backend, self.analysis.motion
+        self._backend, self._batch, self._used = backend, batch, False
+        self.trackers, self._shrinks = {}, {}
+        for place, aggregator in self._aggregators.items():
+            plane = self.noisy[place].plane
+            matching = self._pass.chroma if plane.chroma else self._pass.luma
+            self.trackers[place] = Tracker(launcher, plane, motion, motion.max_dy, matching)
+            aggregator.prepare(launcher, batch)
+            self._shrinks[place] = launcher.prepare(
+                shrink,
+                _variants(backend.accelerator),
+                gain=load_gain(self._pass.gain),
+                quiet=self._pass.quiet,
+                noisy_element=self.noisy[place].samples.element,
+                guide_element=self.guides[place].samples.element,
+            )
+        self._jobs = backend.buffer(batch * JOB_BYTES)
+        self._models = backend.buffer(batch * len(self.noisy) * MODEL_FLOATS * 4)
+        self._groups = backend.buffer(batch * max(each.groups_a_job for each in self.trackers.values()) * MEMBERS * 4)
 
-
-class Collaborative:
-    """Filters the planes of `analysis` that `strengths` names, by their place in it."""
-
-    def __init__(self, launcher: Launcher, analysis: Analysis, recipe: Preset, strengths: dict[int, float]) -> None:
-        backend = self._backend = launcher.backend
-        self._analysis, self._recipe = analysis, recipe
-        self._strengths = strengthened([strengths.get(index, 1.0) for index in range(len(analysis.planes))])
-        self.passes: list[list[PlanePass]] = []
-        earlier: dict[int, Aggregator] = {}
-        for number in range(len(recipe.passes)):
-            self.passes.append([PlanePass(launcher, analysis, at, recipe, number, earlier.get(at)) for at in strengths])
-            earlier = {each.index: each.aggregator for each in self.passes[-1]}
-        self.estimates: dict[int, Ring] = {index: aggregator.estimates for index, aggregator in earlier.items()}
-        self.lag = analysis.lag + recipe.delay
-        self._most_jobs = analysis.batch
-        self._jobs = backend.buffer(self._most_jobs * JOB_BYTES)
-        self._models = backend.buffer(analysis.batch * len(analysis.planes) * MODEL_FLOATS * 4)
-        most_groups = max(each.tracker.groups_a_job for each in self.passes[0])
-        self._groups = backend.buffer(self._most_jobs * most_groups * MEMBERS * 4)
-
-    def clear(self) -> None:
-        for planes in self.passes:
-            for each in planes:
-                each.aggregator.clear()
+    def reset(self, cuts: Container[int]) -> None:
+        if self._used:
+            for aggregator in self._aggregators.values():
+                aggregator.clear()
+        self._used = True
 
     def step(self, step: Step) -> None:
-        """Afterwards `estimates` hold `step.frames(self.lag)`."""
-        recipe, layers = self._recipe, range(0)
-        for number, planes in enumerate(self.passes):
-            lag = self._analysis.lag + recipe.lag_of(number)
-            layers = range(layers.stop, layers.stop + recipe.passes[number].layers)
-            useful = widened(step.wanted, self.lag - lag)
-            if references := overlap(step.frames(lag), useful):
-                self._filter(planes, references, layers)
-            if finished := overlap(step.frames(lag + recipe.spread), widened(useful, recipe.spread)):
-                for each in planes:
-                    each.aggregator.run(finished)
+        super().step(step)
+        # Every frame that has been added to, even one that is not needed, since resolving it clears its slot.
+        if finished := overlap(step.frames(self.lag + self.scatter), widened(self.useful, self.scatter)):
+            for aggregator in self._aggregators.values():
+                aggregator.run(finished)
 
-    def _filter(self, planes: list[PlanePass], references: range, layers: range) -> None:
-        analysis = self._analysis
-        jobs = plan(analysis.scenes, references, self._recipe.radius, layers, len(analysis.planes))
-        self._backend.upload(
-            self._models, np.stack([analysis.noise.model(each) for each in references]) * self._strengths
+    def models(self, frames: range) -> NDArray[np.float32]:
+        """The noise that the pass assumes in each frame and plane."""
+        models: NDArray[np.float32] = np.stack([self.analysis.noise.model(each) for each in frames]) * self._strengths
+        return models
+
+    def run(self, frames: range, step: Step) -> None:
+        jobs = plan(self.analysis.scenes, frames, self._radius, self._layers, len(self.noisy))
+        self._backend.upload(self._models, self.models(frames))
+        for start in range(0, len(jobs), self._batch):
+            some = jobs[start : start + self._batch]
+            self._backend.upload(self._jobs, job_table(some, frames.start))
+            short = any(len(job.members) < MEMBERS for job in some)
+            for place, tracker in self.trackers.items():
+                matched = self.guides[place].bytes
+                tracker.follow(self._jobs, len(some), matched, frames.start, self._groups)
+                if short:
+                    tracker.complete(self._jobs, len(some), matched, frames.start, self._groups)
+                self.filter_groups(place, some, frames.start, self._groups)
+
+    def filter_groups(self, place: int, jobs: Sequence[Job], first: int, groups: Buffer) -> None:
+        """Shrink the groups that have just been found in one plane. Fitting overrides this to record them."""
+        noisy, guide, sums = self.noisy[place], self.guides[place], self._aggregators[place]
+        self._shrinks[place](
+            self.trackers[place].grid(len(jobs)),
+            self._jobs,
+            groups,
+            self._models,
+            place,
+            *noisy.at(first),
+            noisy.samples.scale,
+            *guide.at(first),
+            guide.samples.scale,
+            *self.analysis.motion.brightness.whole(first),
+            *noisy.plane.shift,
+            int(noisy.plane.chroma),
+            self.scatter,
+            sums.changes.at(first)[0],
+            *sums.weights.at(first),
         )
-        for start in range(0, len(jobs), self._most_jobs):
-            some = jobs[start : start + self._most_jobs]
-            self._backend.upload(self._jobs, job_table(some, references.start))
-            for each in planes:
-                each.run(some, references.start, self._jobs, self._models, self._groups)

@@ -24,15 +24,6 @@ class Preset:
     passes: tuple[Pass, ...]
     radius: int = FARTHEST  # frames each way that a group may draw from; it takes the nearest eight that differ
 
-    def lag_of(self, number: int) -> int:
-        """Frames from the first pass's references back to those of the pass with this number."""
-        return number * (self.spread + self.radius)
-
-    @property
-    def delay(self) -> int:
-        """Frames from the first pass's references back to the finished estimate."""
-        return self.lag_of(len(self.passes) - 1) + self.spread
-
 
 _BY_MOTION = Matching(window=8, alternatives=False, refinements=0, penalty=0)  # beats matching on noisy chroma
 _ON_NOISE = Matching(window=16, alternatives=False, refinements=1, penalty=8)

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 
 from ungrain._errors import UngrainError
 from ungrain.filters.core.rings import PATCH, Rows
-from ungrain.filters.transfer.threads import pool
+from ungrain.filters.core.threads import pool
 from ungrain.lanes import Kernel, Trace
 from ungrain.runtime import Accelerator, Backend, Buffer, DeviceMemoryError, Program
 from ungrain.runtime.tune import Budget, Result, TunableSet
@@ -21,6 +21,9 @@ from ungrain.runtime.tune import Budget, Result, TunableSet
 Argument: TypeAlias = Rows | Buffer | float
 
 Constants: TypeAlias = Mapping[str, Hashable]
+
+PORTABLE_BINDING = 128 << 20  # bytes of one buffer that every WebGPU device can bind
+_ALIGNMENT_SLACK = 1024  # a bound window is widened to the device's alignment, at most 256 bytes at each end
 
 # Each for a GPU, then for a CPU. The rates err on the fast side, so that a job's length is never overestimated.
 _TRIAL_UNITS = (60_000, 10_000)
@@ -38,15 +41,19 @@ class Grid(NamedTuple):
     lift: int = 0  # picture rows by which all of a unit's reach lies above its row
 
 
+def rows_a_band(largest_binding: int, row_bytes: int, extra: int = 0) -> int:
+    return (largest_binding - _ALIGNMENT_SLACK - extra) // row_bytes
+
+
 def launch_in_bands(program: Program, grid: Grid, arguments: tuple[Argument, ...]) -> None:
     """The kernel's first three arguments are filled in here: the band's first row, the columns and the count."""
     limit = program.backend.largest_binding
-    large = [each for each in arguments if type(each) is Rows and each.buffer.nbytes > limit - 1024]
+    large = [each for each in arguments if type(each) is Rows and each.buffer.nbytes > limit - _ALIGNMENT_SLACK]
     if not large:
         whole = [each.buffer if type(each) is Rows else each for each in arguments]
         program(grid.columns * grid.rows * grid.layers, 0, grid.columns, grid.layers, *whole)  # type: ignore[arg-type]
         return
-    picture_rows = min((limit - 1024 - each.extra) // each.row_bytes for each in large)
+    picture_rows = min(rows_a_band(limit, each.row_bytes, each.extra) for each in large)
     rows = (picture_rows - 2 * grid.margin) // grid.row_height
     if rows < 1:
         raise UngrainError(
@@ -101,7 +108,8 @@ class TunedLaunch(Launch):
             for size in backend.group_sizes:
                 self._add(variant, size)
         self._choice = self._set.resolve(mode="off" if launcher.mode == "off" else "cached")
-        self._settled = launcher.mode not in ("auto", "now")
+        self._job: Budget | None = None  # the budget of the last job that had its chance to tune
+        self._ready: Launch | None = None
         self.trace = self._variants[self._choice.name]().trace
 
     def _add(self, variant: Constants, group_size: int) -> None:
@@ -111,7 +119,16 @@ class TunedLaunch(Launch):
 
         name = ", ".join([*(name.replace("_", " ") for name, on in variant.items() if on), f"{group_size} a group"])
         self._variants[name] = launch
-        self._set.add(lambda *arguments: launch()(*arguments), name=name)
+
+        def candidate(grid: Grid | None, *arguments: Argument) -> Launch | None:
+            """With no grid it only compiles, and returns the launch."""
+            launch().start_compiling().result()
+            if grid is None:
+                return launch()
+            launch()(grid, *arguments)
+            return None
+
+        self._set.add(candidate, name=name)
 
     def start_compiling(self) -> Future[Program]:
         return self._variants[self._choice.name]().start_compiling()
@@ -135,13 +152,16 @@ class TunedLaunch(Launch):
         return (grid, *map(stand_in, arguments))
 
     def __call__(self, grid: Grid, *arguments: Argument) -> None:
-        if not self._settled:
-            self._settled = True
-            if self._launcher.mode == "now":
-                self._launcher.results.append(self._set.tune(grid, *arguments))
+        launcher = self._launcher
+        if self._job is not launcher.budget and launcher.mode in ("auto", "now"):
+            self._job, self._ready = launcher.budget, None
+            if launcher.mode == "now":
+                launcher.results.append(self._set.tune(grid, *arguments))
             with contextlib.suppress(DeviceMemoryError, MemoryError):  # no room for the copies: go on untuned
-                self._choice = self._set.resolve(grid, *arguments, budget=self._launcher.budget)
-        self._choice(grid, *arguments)
+                self._choice = self._set.resolve(grid, *arguments, budget=launcher.budget)
+        # A launch adds to sums, so one that fails part-way must not be repeated. Only compiling may fall back.
+        self._ready = self._ready or self._choice(None)
+        self._ready(grid, *arguments)
 
 
 def _brief(value: Hashable) -> str:
@@ -156,9 +176,14 @@ class Launcher:
         self.backend, self.mode = backend, mode
         self.on_cpu = backend.accelerator is Accelerator.CPU
         self.size_class = "SD" if pixels < 700_000 else "HD" if pixels < 4_000_000 else "UHD"
-        self.budget = Budget.for_job(frames and frames * pixels / _FASTEST_PIXEL_RATES[self.on_cpu])
+        self._pixels = pixels
+        self.start_job(frames)
         self.launches: dict[Hashable, Launch] = {}
         self.results: list[Result] = []
+
+    def start_job(self, frames: int | None) -> None:
+        """Let each kernel tune at its next launch, for as long as a job of this length can repay."""
+        self.budget = Budget.for_job(frames and frames * self._pixels / _FASTEST_PIXEL_RATES[self.on_cpu])
 
     def prepare(self, kernel: Kernel, variants: Sequence[Constants] = (), /, **constants: Hashable) -> Launch:
         """With `variants`, which are further constants, the kernel is tuned among them and the group sizes."""

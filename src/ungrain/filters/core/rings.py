@@ -7,6 +7,9 @@ range of bytes: that is what lets a kernel work on a ring larger than the device
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
 
 from ungrain import lanes
 from ungrain.filters.core.planes import BYTES, Samples
@@ -16,6 +19,11 @@ from ungrain.runtime import Backend, Buffer
 PATCH = 8
 BORDER = 8  # samples on every side, so that no kernel checks an edge
 
+# A ring descriptor is one int32: the pitch in cache lines, the number of slots, and the slot of frame 0.
+_SLOT_BITS = 11
+MAX_SLOTS = (1 << _SLOT_BITS) - 1
+MAX_SAMPLES = 2**31  # kernels index with an int32
+
 
 def tiles(length: int) -> int:
     return -(-length // PATCH)
@@ -24,6 +32,11 @@ def tiles(length: int) -> int:
 def _pitch(width: int) -> int:
     # An odd number of cache lines keeps a patch's rows and frames from falling into one cache set.
     return (-(-(tiles(width) * PATCH + 2 * BORDER) // 64) | 1) * 64
+
+
+def ring_shape(width: int, height: int, slots: int) -> tuple[int, int]:
+    """The rows of a ring, borders included, and the samples in each."""
+    return tiles(height) * PATCH + 2 * BORDER, _pitch(width) * slots
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,23 +57,26 @@ class Rows:
 class Ring:
     def __init__(self, backend: Backend, width: int, height: int, slots: int, samples: Samples = BYTES) -> None:
         self.width, self.height, self.slots, self.samples = width, height, slots, samples
-        if slots > 255:
-            raise ValueError(f"a ring's cursor counts up to 255 slots, not {slots}")
-        self.pitch = _pitch(width)
-        row_bytes = self.pitch * slots * samples.size
-        nbytes = row_bytes * (tiles(height) * PATCH + 2 * BORDER)
-        if nbytes // samples.size >= 2**31:
-            raise MemoryError(f"{slots} frames of {width}x{height} are more than a kernel can index")
-        self.buffer = backend.buffer(nbytes)
+        rows, stride = ring_shape(width, height, slots)
+        if slots > MAX_SLOTS or rows * stride >= MAX_SAMPLES:
+            raise ValueError(f"{slots} slots of {width}x{height} are more than a kernel can index")
+        self.pitch, row_bytes = _pitch(width), stride * samples.size
+        self.buffer = backend.buffer(rows * row_bytes)
         self._rows = Rows(self.buffer, BORDER * row_bytes, row_bytes)
+        self._descriptor = ((self.pitch // 64) << (2 * _SLOT_BITS)) | (slots << _SLOT_BITS)
 
     def at(self, frame: int) -> tuple[Rows, int]:
         """The two arguments from which a kernel makes a `Frames` whose frame 0 is `frame`."""
-        return self._rows, self.pitch // 64 << 16 | self.slots << 8 | frame % self.slots
+        return self._rows, self._descriptor | (frame % self.slots)
 
     def whole(self, frame: int) -> tuple[Buffer, int]:
         """Like `at`, for a small ring whose rows are not those of the launch."""
         return self.buffer, self.at(frame)[1]
+
+    def to_host(self, frame: int) -> NDArray[Any]:
+        """One frame as it is stored, for tests and fitting: this waits for the device, and copies the whole ring."""
+        stored = self.buffer.backend.to_host(self.buffer, self.samples.element).reshape(-1, self.slots, self.pitch)
+        return stored[BORDER : BORDER + self.height, frame % self.slots, BORDER : BORDER + self.width]
 
 
 class Frames:
@@ -68,9 +84,9 @@ class Frames:
 
     def __init__(self, memory: Memory, cursor: Value, element: str = "uint8") -> None:
         self.memory = memory.view(element)
-        self._pitch = (cursor >> 16) * 64
-        self._slots = cursor >> 8 & 255
-        self._first = cursor & 255
+        self._pitch = (cursor >> (2 * _SLOT_BITS)) * 64
+        self._slots = (cursor >> _SLOT_BITS) & MAX_SLOTS
+        self._first = cursor & MAX_SLOTS
         self.stride = self._pitch * self._slots
 
     def start(self, frame: Value | int) -> Value:
@@ -105,6 +121,12 @@ def locate(top: Value, columns: Value, count: Value, *, frames_first: bool = Fal
     row = rest // outer
     first, second = lanes.unit() - rest * inner, rest - row * outer
     return (second, row + top, first) if frames_first else (first, row + top, second)
+
+
+def mirrored(position: Value, length: Value) -> Value:
+    """The place inside the picture whose sample stands at this place in a border."""
+    inside = lanes.maximum(position, -1 - position)
+    return lanes.clamp(lanes.minimum(inside, 2 * length - 1 - inside), 0, length - 1)
 
 
 def to_stored(value: Value, element: str) -> Value:

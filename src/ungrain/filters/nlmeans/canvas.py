@@ -8,6 +8,7 @@ from ungrain import lanes
 from ungrain.filters.core.launcher import Grid, Launcher
 from ungrain.filters.core.planes import Samples
 from ungrain.filters.core.rings import PATCH, Frames, Ring, Rows, locate, tiles
+from ungrain.filters.core.stage import RingStream
 from ungrain.lanes import Float, Int, Memory
 
 MAX_STRIPS = 2  # of 8 columns in a tile. More were no faster on a CPU, and take most of a GPU's registers.
@@ -46,11 +47,14 @@ def stretch(
 class PaddedPlane:
     """Follows `source`, a ring of one plane. Every sample within `reach` of a tile of the picture can be read."""
 
-    def __init__(self, launcher: Launcher, source: Ring, slots: int, reach: int) -> None:
+    def __init__(self, source: Ring, radius: int, reach: int) -> None:
+        """It keeps `radius` frames on each side of a batch."""
         self.source, self.margin = source, tiles(reach) * PATCH
         width, height = source.width + MAX_STRIPS * PATCH + 2 * self.margin, source.height + 2 * self.margin
-        self.ring = Ring(launcher.backend, width, height, slots, Samples("float32"))
-        self._stretch = launcher.prepare(stretch, element=source.samples.element)
+        self.ring = RingStream(width, height, Samples("float32"), extra=2 * radius)
+
+    def prepare(self, launcher: Launcher) -> None:
+        self._stretch = launcher.prepare(stretch, element=self.source.samples.element)
 
     def fill(self, frames: range) -> None:
         ring, source = self.ring, self.source

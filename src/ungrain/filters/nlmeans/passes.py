@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ungrain.filters.analysis.analysis import Analysis
-from ungrain.filters.analysis.motion import BRIGHTNESS_LEVEL
 from ungrain.filters.analysis.noise_model import CURVE_START, overall_sigma
-from ungrain.filters.analysis.tracks import JOB_BYTES, MEMBERS, Job, Matching, Tracker, job_table
-from ungrain.filters.core.launcher import Grid, Launcher
+from ungrain.filters.analysis.tracks import JOB_BYTES, MEMBERS, Job, Matching, Tracker, job_table, track_margin
+from ungrain.filters.core.launcher import PORTABLE_BINDING, Grid, Launcher
+from ungrain.filters.core.pictures import Picture
 from ungrain.filters.core.planes import Plane
 from ungrain.filters.core.rings import PATCH, Ring, tiles
-from ungrain.filters.core.schedule import Step, overlap, widened
+from ungrain.filters.core.stage import Read, RingStream, Stage, Step, overlap, widened
 from ungrain.filters.nlmeans import blend
 from ungrain.filters.nlmeans.blend import Weights
 from ungrain.filters.nlmeans.canvas import MAX_STRIPS, PaddedPlane
@@ -27,15 +27,10 @@ from ungrain.runtime import Buffer
 _MATCHING = Matching(window=16, alternatives=True, refinements=1, penalty=5)
 _MIN_DEVIATION = 1e-3  # keeps the kernel's slopes finite
 
-
-class Inputs(NamedTuple):
-    """The pipeline's planes, and a ring for each that holds it until the analysis has caught up."""
-
-    planes: list[Plane]
-    noisy: list[Ring]
-    references: dict[int, Ring]  # by the plane's place; empty if there is no reference clip
-    analysis: Analysis | None  # None if neither cuts nor noise are needed
-    batch: int
+# The limit on a tile's motion must not follow the batch, so it is derived for a ring with generous dimensions.
+_WIDE_BATCH = 8  # the largest on a device whose bindings are small
+_PADDING = 256  # columns: more than a ring's borders and alignment add
+_SPARE_BYTES = 1 << 20  # for the alignment of a binding
 
 
 class Tracks(NamedTuple):
@@ -112,12 +107,12 @@ class Blender:
 class _Follower:
     """Follows each tile of one plane back and forth from its frame."""
 
-    def __init__(self, launcher: Launcher, analysis: Analysis, place: int, drift: int) -> None:
-        self._backend, self._pictures = launcher.backend, analysis.bytes[place]
-        self._tracker = Tracker(launcher, analysis.planes[place], analysis.motion, drift, _MATCHING)
-        self._jobs = launcher.backend.buffer(2 * analysis.batch * JOB_BYTES)
-        groups = launcher.backend.buffer(2 * analysis.batch * self._tracker.groups_a_job * MEMBERS * 4)
-        self.tracks = Tracks(groups, self._tracker.grid(1).columns, drift, analysis.motion.pyramid[BRIGHTNESS_LEVEL])
+    def __init__(self, launcher: Launcher, analysis: Analysis, pictures: Picture, drift: int, batch: int) -> None:
+        self._backend, self._pictures = launcher.backend, pictures
+        self._tracker = Tracker(launcher, pictures.plane, analysis.motion, drift, _MATCHING)
+        self._jobs = launcher.backend.buffer(2 * batch * JOB_BYTES)
+        groups = launcher.backend.buffer(2 * batch * self._tracker.groups_a_job * MEMBERS * 4)
+        self.tracks = Tracks(groups, self._tracker.grid(1).columns, drift, analysis.motion.brightness)
 
     def run(self, frames: range, distances: list[list[int]]) -> None:
         jobs = [
@@ -133,35 +128,63 @@ class _PlaneFilter:
     """`strength` is FFmpeg's for the classic filter and a factor on the noise for the tracked one."""
 
     def __init__(
-        self, launcher: Launcher, inputs: Inputs, place: int, settings: Settings, strength: float | None
+        self,
+        noisy: Picture,
+        reference: Picture | None,
+        analysis: Analysis,
+        place: int,
+        settings: Settings,
+        strength: float | None,
     ) -> None:
-        plane, analysis, prefilter = inputs.planes[place], inputs.analysis, settings.prefilter
-        self._analysis, self._place, self._settings, self._strength = analysis, place, settings, strength
-        self._noise_gain = plane.noise_gain
+        plane, prefilter, radius = noisy.plane, settings.prefilter, settings.temporal_radius
+        self._source, self._analysis, self._place, self._settings = noisy, analysis, place, settings
+        self._strength, self._noise_gain = strength, plane.noise_gain
         self._literal = strength is not None and not settings.tracked
-        self.weights = Weights(1.0) if self._literal else settings.weights
-        radii = first_radii = (settings.patch_radius, settings.search_radius)
+        self._weights = Weights(1.0) if self._literal else settings.weights
+        self._radii = self._first_radii = (settings.patch_radius, settings.search_radius)
         if isinstance(prefilter, Bilateral):
-            first_radii = (0, math.ceil(2 * prefilter.spatial))
+            self._first_radii = (0, math.ceil(2 * prefilter.spatial))
         # A track ends inside the picture, but a tile that hangs over the edge may do so again from there.
-        reach = max(sum(radii) + PATCH * settings.tracked, sum(first_radii))
-        slots = 2 * settings.temporal_radius + inputs.batch
+        reach = max(sum(self._radii) + PATCH * settings.tracked, sum(self._first_radii))
 
-        def new_ring() -> Ring:
-            return Ring(launcher.backend, plane.width, plane.height, inputs.batch, plane.estimates)
+        self.estimates = Picture(plane, plane.estimates)
+        guide = Picture(plane, plane.estimates) if prefilter else reference
+        self._noisy = PaddedPlane(noisy, radius, reach)
+        self._guide = PaddedPlane(guide, radius, reach) if guide else self._noisy
+        self.rings: list[RingStream] = [self.estimates, *dict.fromkeys((self._noisy.ring, self._guide.ring))]
+        if guide and prefilter:
+            self.rings.append(guide)
 
-        self.estimates = new_ring()
-        noisy = self._noisy = PaddedPlane(launcher, inputs.noisy[place], slots, reach)
-        guide = new_ring() if prefilter else inputs.references.get(place)
-        self._guide = PaddedPlane(launcher, guide, slots, reach) if guide else noisy
+        self.reads = [Read(each, radius, radius) for each in (noisy, reference) if each]
+        if settings.tracked:
+            self.reads += [Read(noisy.bytes, radius, radius), *analysis.motion.between(radius, radius)]
+        if not self._literal:
+            around = radius * isinstance(prefilter, Pilot)  # which filters every frame that is drawn on
+            self.reads.append(Read(analysis.noise, around, around))
+
+    def prepare(self, launcher: Launcher, batch: int) -> None:
+        plane, noisy, settings = self._source.plane, self._noisy, self._settings
+        noisy.prepare(launcher)
+        self._guide.prepare(launcher)
         self._prefilter = None
-        if prefilter:
-            self._prefilter = Blender(launcher, plane, noisy, noisy, self._guide.source, *first_radii)
+        if settings.prefilter:
+            self._prefilter = Blender(launcher, plane, noisy, noisy, self._guide.source, *self._first_radii)
         self._follower = None
-        if settings.tracked and analysis:
-            self._follower = _Follower(launcher, analysis, place, _drift(analysis, noisy))
+        if settings.tracked:
+            self._follower = _Follower(launcher, self._analysis, self._source.bytes, self._drift(), batch)
         tracks = self._follower.tracks if self._follower else None
-        self._blender = Blender(launcher, plane, noisy, self._guide, self.estimates, *radii, tracks)
+        self._blender = Blender(launcher, plane, noisy, self._guide, self.estimates, *self._radii, tracks)
+
+    def _drift(self) -> int:
+        """How many rows a tile may move, so that a band of the padded plane fits what any device can bind."""
+        padded = self._noisy
+        row_bytes = (padded.ring.width + _PADDING) * 4 * (padded.ring.extra + _WIDE_BATCH)
+        rows = (PORTABLE_BINDING - _SPARE_BYTES) // row_bytes
+        return max(0, min(self._analysis.motion.max_dy, (rows - PATCH) // 2 - padded.margin))
+
+    def margin(self) -> int:
+        tracks = track_margin(self._source.plane, self._drift()) if self._settings.tracked else 0
+        return max(self._noisy.margin + PATCH, tracks)
 
     def take(self, frames: range) -> None:
         """Put frames on the canvases."""
@@ -172,7 +195,7 @@ class _PlaneFilter:
             self._prefilter.run(frames, table, Weights(0.5, falloff=0.5 / prefilter.spatial**2))
         elif self._prefilter and isinstance(prefilter, Pilot):
             table = frame_table(self._deviations(frames, by_brightness=False) * np.float32(prefilter.scale), alone)
-            self._prefilter.run(frames, table, self.weights if self._literal else self._settings.pilot)
+            self._prefilter.run(frames, table, self._weights if self._literal else self._settings.pilot)
         if self._guide is not self._noisy:
             self._guide.fill(frames)
 
@@ -180,52 +203,65 @@ class _PlaneFilter:
         if self._follower:
             self._follower.run(frames, distances)
         deviations = self._deviations(frames, by_brightness=self._settings.tracked)
-        self._blender.run(frames, frame_table(deviations, distances), self.weights)
+        self._blender.run(frames, frame_table(deviations, distances), self._weights)
 
     def _deviations(self, frames: range, *, by_brightness: bool) -> NDArray[np.float32]:
         strength = 1.0 if self._strength is None else self._strength
         if self._literal:
             # FFmpeg's weight is exp(-(summed squared difference) / (10 s)**2).
             return np.array(10 * strength * self._noise_gain / (2 * self._settings.patch_radius + 1), np.float32)
-        assert self._analysis
         models = np.stack([self._analysis.noise.model(frame)[self._place] for frame in frames])
         found = models[:, CURVE_START : CURVE_START + blend.KNOTS] if by_brightness else overall_sigma(models)[:, None]
         return np.asarray(found * strength, np.float32)
 
 
-def _drift(analysis: Analysis, canvas: PaddedPlane) -> int:
-    """How many rows a tile may move, so that a band of the canvas fits the 128 MiB that any device can bind."""
-    rows = (127 << 20) // ((canvas.ring.width + 256) * 4 * (canvas.ring.slots - analysis.batch + 8))
-    return max(0, min(analysis.drift, (rows - PATCH) // 2 - canvas.margin))
+class NonLocalMeans(Stage):
+    """Filters the planes that `strengths` names by their place in `noisy`, comparing patches on `references` if given.
 
-
-class NonLocalMeans:
-    """Filters the planes that `strengths` names, by their place in `inputs`."""
+    `output` has an estimate for each of those planes, and the noisy picture for any other.
+    """
 
     def __init__(
-        self, launcher: Launcher, inputs: Inputs, settings: Settings, strengths: dict[int, float | None]
+        self,
+        noisy: Sequence[Picture],
+        references: Sequence[Picture] | None,
+        analysis: Analysis,
+        settings: Settings,
+        strengths: Mapping[int, float | None],
     ) -> None:
-        self._analysis, self._radius = inputs.analysis, settings.temporal_radius
-        self.planes = {at: _PlaneFilter(launcher, inputs, at, settings, each) for at, each in strengths.items()}
-        self.estimates = {place: plane.estimates for place, plane in self.planes.items()}
-        self.lag = (inputs.analysis.lag if inputs.analysis else 0) + self._radius
+        self._scenes, self._radius = analysis.scenes, settings.temporal_radius
+        filters = {
+            at: _PlaneFilter(noisy[at], references[at] if references else None, analysis, at, settings, strength)
+            for at, strength in strengths.items()
+        }
+        self._planes = {noisy[at].plane: each for at, each in filters.items()}
+        self.output = [filters[at].estimates if at in filters else each for at, each in enumerate(noisy)]
+        reads = [read for each in filters.values() for read in each.reads]
+        if self._radius:
+            reads.append(analysis.scenes.between(self._radius, self._radius))
+        super().__init__(reads, [ring for each in filters.values() for ring in each.rings])
 
-    def clear(self) -> None:
-        """Nothing is summed from step to step."""
+    def margin(self, plane: Plane) -> int:
+        return self._planes[plane].margin()
+
+    def prepare(self, launcher: Launcher, batch: int) -> None:
+        for plane in self._planes.values():
+            plane.prepare(launcher, batch)
 
     def step(self, step: Step) -> None:
-        if arrived := overlap(step.frames(self.lag - self._radius), widened(step.wanted, self._radius)):
-            for plane in self.planes.values():
+        if arrived := overlap(step.frames(self.lag - self._radius), widened(self.useful, self._radius)):
+            for plane in self._planes.values():
                 plane.take(arrived)
-        if finished := overlap(step.frames(self.lag), step.wanted):
-            distances = [self._distances(frame) for frame in finished]
-            for plane in self.planes.values():
-                plane.finish(finished, distances)
+        super().step(step)
+
+    def run(self, frames: range, step: Step) -> None:
+        distances = [self._distances(frame) for frame in frames]
+        for plane in self._planes.values():
+            plane.finish(frames, distances)
 
     def _distances(self, frame: int) -> list[int]:
         """To each frame that this one draws on: itself, and one copy of each other picture nearby in its scene."""
-        if self._analysis is None:
+        if not self._radius:
             return [0]
-        scenes = self._analysis.scenes
-        shot = scenes.shot(frame, widened(range(frame, frame + 1), self._radius))
-        return [each - frame for each in scenes.distinct(frame, shot)]
+        shot = self._scenes.shot(frame, widened(range(frame, frame + 1), self._radius))
+        return [each - frame for each in self._scenes.distinct(frame, shot)]

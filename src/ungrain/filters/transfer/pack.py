@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ungrain import lanes
 from ungrain._format import FLOAT_BITS, Layout
 from ungrain.filters.core.launcher import Grid, Launcher
+from ungrain.filters.core.pictures import Picture
 from ungrain.filters.core.planes import FROM_OPPONENT, Plane
 from ungrain.filters.core.rings import PATCH, Frames, Ring, locate, tiles
+from ungrain.filters.core.stage import Read, Stage, Step
 from ungrain.filters.transfer.unpack import packed_rows
 from ungrain.lanes import Float, Int, Memory, Value
 from ungrain.runtime import Buffer
@@ -98,7 +102,7 @@ class Packer:
     """Writes one plane's channel from its ring, or for RGB from the three opponent planes' rings."""
 
     def __init__(
-        self, launcher: Launcher, source: Layout, target: Layout, plane: Plane, rings: list[Ring], *, dither: bool
+        self, launcher: Launcher, source: Layout, target: Layout, plane: Plane, rings: Sequence[Ring], *, dither: bool
     ) -> None:
         gain, self._offset = _depth_change(source, target, plane)
         weights = FROM_OPPONENT[plane.channel] if plane.opponent else (1.0,)
@@ -134,6 +138,27 @@ class Packer:
             plane.width,
             plane.height,
         )
+
+
+class Pack(Stage):
+    """The end of a chain that returns frames. It takes a picture for each plane of the `source` layout."""
+
+    def __init__(self, pictures: Sequence[Picture], source: Layout, target: Layout, *, dither: bool = False) -> None:
+        self._pictures, self._source, self.target, self._dither = pictures, source, target, dither
+        super().__init__(map(Read, pictures), ())
+
+    def prepare(self, launcher: Launcher, batch: int) -> None:
+        self._packers = []
+        for picture in self._pictures:
+            plane = picture.plane
+            mixed = [each for each in self._pictures if each.plane.opponent and each.plane.first_row == plane.first_row]
+            rings = mixed if plane.opponent else [picture]
+            self._packers.append(Packer(launcher, self._source, self.target, plane, rings, dither=self._dither))
+
+    def run(self, frames: range, step: Step) -> None:
+        assert step.target
+        for packer in self._packers:
+            packer.run(step.target, frames)
 
 
 def _wrapped(number: int) -> int:

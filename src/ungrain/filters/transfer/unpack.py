@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ungrain import lanes
 from ungrain._format import Layout
 from ungrain.filters.core.launcher import Grid, Launcher
+from ungrain.filters.core.pictures import Picture
 from ungrain.filters.core.planes import TO_OPPONENT, Plane
-from ungrain.filters.core.rings import BORDER, PATCH, Frames, Ring, Rows, locate, tiles, to_stored
-from ungrain.lanes import Float, Int, Memory, Value
+from ungrain.filters.core.rings import BORDER, PATCH, Frames, Ring, Rows, locate, mirrored, tiles
+from ungrain.filters.core.stage import Stage, Step
+from ungrain.lanes import Int, Memory, Value
 from ungrain.runtime import Buffer
 
+FRAMES, REFERENCE = "frames", "reference"  # the engine's inputs
+
+_MARGIN = 4 * BORDER  # the grid starts a border above the picture, and the last tiles mirror two tiles back
 _UNUSABLE_BITS = (127 + 20) << 23  # 2**20 as a float: from there on, squared coefficients could overflow
 
 
@@ -18,11 +25,6 @@ def packed_rows(packed: Buffer, layout: Layout, plane: Plane, channel: int, fram
     size = layout.dtype.itemsize
     origin = (layout.starts[channel] + plane.first_row * plane.width) * size
     return Rows(packed, origin, plane.width * plane.row_step * size, (frames - 1) * layout.nbytes)
-
-
-def _mirrored(position: Value, length: Value) -> Value:
-    inside = lanes.maximum(position, -1 - position)
-    return lanes.clamp(lanes.minimum(inside, 2 * length - 1 - inside), 0, length - 1)
 
 
 @lanes.kernel
@@ -41,8 +43,6 @@ def unpack(
     height: Int,
     ring: Memory,
     cursor: Int,
-    scale: Float,
-    offset: Float,
     *,
     source: str,
     target: str,
@@ -51,14 +51,14 @@ def unpack(
 ) -> None:
     """Copy a tile of a plane, or of a `mix` of three, into a ring, mirroring the picture to fill the border.
 
-    Bytes made from another type are scaled and offset. With `repair`, a float that is not a usable number takes
-    the value above it, or failing that below it, so that it cannot spread.
+    With `repair`, a float that is not a usable number takes the value above it, or failing that below it, so that
+    it cannot spread.
     """
     column, row, frame = locate(top, columns, count)
     x, y = column * PATCH - BORDER, row * PATCH - BORDER
     frames = Frames(ring, cursor, target)
     sources = [memory.view(source) for memory in (first, second, third)[: len(mix)]]
-    starts = [start + frame * frame_step + _mirrored(y + down, height) * row_step for down in range(PATCH)]
+    starts = [start + frame * frame_step + mirrored(y + down, height) * row_step for down in range(PATCH)]
 
     def store(channels: list[list[Value]]) -> None:
         if repair:
@@ -69,15 +69,13 @@ def unpack(
                 lanes.fma(r.to_float(), mix[0], lanes.fma(g.to_float(), mix[1], b.to_float() * mix[2]))
                 for r, g, b in zip(*channels, strict=True)
             ]
-        if target == "uint8" and (source != target or len(mix) > 1):
-            rows = [to_stored(lanes.fma(each.to_float(), scale, offset), target) for each in rows]
         frames.store_patch(frames.index(frame, x, y), rows)
 
     inside = (x >= 0) & (x + PATCH <= width)
     with lanes.when(inside):
         store([[each.row(at + x + channel_step * n) for at in starts] for n, each in enumerate(sources)])
     with lanes.when(~inside):
-        across = _mirrored(x + lanes.lane(), width)
+        across = mirrored(x + lanes.lane(), width)
         store([[each[at + across + channel_step * n] for at in starts] for n, each in enumerate(sources)])
 
 
@@ -109,7 +107,7 @@ class Unpacker:
         layout, plane = self._layout, self._plane
         channels = (0, 1, 2) if plane.opponent else (plane.channel,) * 3
         self._launch(
-            Grid(tiles(plane.width) + 2, tiles(plane.height) + 2, len(frames), margin=4 * BORDER),
+            Grid(tiles(plane.width) + 2, tiles(plane.height) + 2, len(frames), _MARGIN),
             *(packed_rows(packed, layout, plane, channel, len(frames)) for channel in channels),
             layout.starts[channels[0]] + plane.first_row * plane.width,
             layout.starts[1],
@@ -118,6 +116,26 @@ class Unpacker:
             plane.width,
             plane.height,
             *self._ring.at(frames.start),
-            plane.samples.scale,
-            plane.samples.offset,
         )
+
+
+class Unpack(Stage):
+    """The start of every chain: some planes of one of the engine's inputs."""
+
+    def __init__(self, layout: Layout, planes: Sequence[Plane], *, source: str = FRAMES, exact: bool = False) -> None:
+        self._layout, self._source, self._exact = layout, source, exact
+        self.output = [Picture(plane) for plane in planes]
+        super().__init__((), self.output)
+
+    def margin(self, plane: Plane) -> int:
+        return _MARGIN
+
+    def prepare(self, launcher: Launcher, batch: int) -> None:
+        self._unpackers = [
+            Unpacker(launcher, self._layout, each.plane, each, exact=self._exact) for each in self.output
+        ]
+
+    def step(self, step: Step) -> None:
+        if self.due(step):  # all of the batch, since the packed buffer starts with its first frame
+            for unpacker in self._unpackers:
+                unpacker.run(step.sources[self._source], step.frames(0))

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from ungrain._errors import OptionError
 from ungrain._format import Layout, Planes
+from ungrain.filters.core.threads import copy_planes
 from ungrain.filters.transfer.frame_pool import FramePool
-from ungrain.filters.transfer.threads import copy_planes
 from ungrain.runtime import Backend, Buffer, Event
 
-Frame: TypeAlias = Planes | Buffer
+Frame: TypeAlias = Planes | Buffer  # on the host, or packed on the device
 
 
 class StableFrames:
@@ -29,12 +29,12 @@ class StableFrames:
 
 
 class Feeder:
-    """Fills `stages` buffers of `batch` packed frames in rotation."""
+    """Fills `buffers` buffers of `batch` packed frames in rotation."""
 
-    def __init__(self, backend: Backend, layout: Layout, batch: int, stages: int) -> None:
+    def __init__(self, backend: Backend, layout: Layout, batch: int, buffers: int) -> None:
         self.pool = FramePool(backend, layout)
         self._backend, self._layout, self._batch = backend, layout, batch
-        self._buffers = [backend.buffer(batch * layout.nbytes, staging=True) for _ in range(stages)]
+        self._buffers = [backend.buffer(batch * layout.nbytes, staging=True) for _ in range(buffers)]
         self._uncopied: list[tuple[NDArray[Any], NDArray[Any]]] = []
         self._unsent: list[tuple[NDArray[np.uint8], Buffer]] = []
         self._travelling: deque[tuple[NDArray[np.uint8], Event]] = deque()

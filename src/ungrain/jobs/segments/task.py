@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ungrain._format import Planes
-from ungrain.filters.engine import Engine, Scene
+from ungrain.filters.engine import Engine, Request, Scene
 from ungrain.jobs.grain import GrainSampler
 from ungrain.jobs.result import Provenance, Timings
 from ungrain.jobs.segments.parts import Part, PartWriter
@@ -104,11 +104,9 @@ class _PartSink(Sink):
         self._began = time.perf_counter()
         self.parts: list[Part] = []
 
-    def run_engine(
-        self, frames: Iterable[Planes], first: int, start: int, stop: int | None
-    ) -> Generator[Planes, None, None]:
-        end, due = start, time.monotonic() + self._task.part_seconds
-        with contextlib.closing((self._grain or self._engine).run(frames, first, start, stop)) as results:
+    def run_engine(self, frames: Iterable[Planes], request: Request) -> Generator[Planes, None, None]:
+        end, due = self._span.start, time.monotonic() + self._task.part_seconds
+        with contextlib.closing((self._grain or self._engine).run(frames, request)) as results:
             for planes in results:
                 end += 1
                 if time.monotonic() >= due:
@@ -138,7 +136,7 @@ class _PartSink(Sink):
 
     def _end_part(self, stop: int) -> None:
         evidence = [self._grain.take_evidence()] if self._grain else []
-        self._boundaries.append(_Boundary(stop, self._engine.take_scenes(stop), evidence))
+        self._boundaries.append(_Boundary(stop, self._engine.take_scenes(), evidence))
 
     def _begin(self) -> tuple[SegmentEncoder, PartWriter]:
         encoder = SegmentEncoder(self._task.coding)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ungrain._errors import OptionError, UngrainError
 from ungrain.filters.analysis.profile import Profile
-from ungrain.filters.engine import Engine, reach
+from ungrain.filters.engine import Engine, Request, reach
 from ungrain.filters.meter import Meter
 from ungrain.filters.options import Options
 from ungrain.jobs.output import SideFile
@@ -116,7 +116,7 @@ def _pictures(
     after = []
     for variant in variants:
         engine = Engine(backend, info.layout, variant.options, frames=1)
-        (planes,) = engine.run(frames, first, number, number + 1)
+        (planes,) = engine.run(frames, Request(first, number, number + 1))
         after.append(picture_of(planes, info, engine.output_layout))
         del engine  # only one at a time need fit on the device
     return picture_of(frames[number - first], info, info.layout), after

@@ -12,6 +12,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from ungrain._host import usable_cores
+
 Pair: TypeAlias = tuple[NDArray[Any], NDArray[Any]]
 
 _THREADS = 8
@@ -30,7 +32,7 @@ if sys.platform != "win32":
 def copy_planes(pairs: Sequence[Pair]) -> None:
     """Copy each pair's second array into its first. One core cannot do that as fast as a GPU filters."""
     nbytes = sum(target.nbytes for target, _ in pairs)
-    threads = min(nbytes // _MIN_A_THREAD, _THREADS, os.cpu_count() or 1) if nbytes >= 2 * _MIN_A_THREAD else 1
+    threads = min(nbytes // _MIN_A_THREAD, _THREADS, usable_cores()) if nbytes >= 2 * _MIN_A_THREAD else 1
     shares: list[list[Pair]] = [[] for _ in range(threads)]
     done = 0
     for target, source in pairs:
