@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 from tests.video.clips import packets_of, pixels_of, times_of
 from ungrain.filters.options import Options
-from ungrain.jobs.batch import BatchListener
+from ungrain.jobs.batch.run import BatchListener
 from ungrain.jobs.spec import Job
 from ungrain.jobs.workers.context import WorkerContext
 from ungrain.jobs.workers.pool import TaskHandle, WorkerPool, attempt

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -10,7 +11,8 @@ from tests.video.y4m_files import y4m
 from ungrain import OptionError, UngrainError, denoise_file
 from ungrain.cli import main
 from ungrain.filters.engine import Engine
-from ungrain.jobs.batch import Batch, jobs_for
+from ungrain.jobs.batch.inputs import jobs_for
+from ungrain.jobs.batch.run import Batch
 from ungrain.jobs.spec import Job
 
 COPYING = ["--strength", "0", "-A", "cpu"]
@@ -46,6 +48,24 @@ def test_a_batch_goes_on_past_a_bad_file_and_then_skips_those_done(tapes, tmp_pa
     assert "3 done" in capsys.readouterr().err
 
 
+def test_a_batch_takes_every_file_that_decodes_and_names_the_rest(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("in/scan").mkdir(parents=True)
+    for name in ("a.mkv", "a.LRV", "b.MOD", "c", "d.png"):
+        make(Path("clip.mkv"), 3).rename(Path("in", name))
+    with pytest.warns(match="png"):
+        denoise_file("in/a.mkv", "in/still.png", frames=":1", strength=0, accelerators="cpu")
+    for number in range(21):
+        Path(f"in/scan/{number}.tif").touch()
+    Path("in/notes.txt").write_text("some words\n" * 200)
+    Path("in/empty").touch()
+    assert main(["batch", "in", "--to", "out", *COPYING, "-q", "--report", "report.json"]) == 0
+    assert names_in(Path("out")) == ["a.LRV.mkv", "a.mkv", "b.mkv", "c.mkv", "d.mkv"]
+    others = [str(Path(name)) for name in ("in/empty", "in/notes.txt", "in/still.png", "in/scan/*.tif")]
+    assert re.findall("passed over (.*?):", capsys.readouterr().err) == others
+    assert [each["input"] for each in report_in(tmp_path)["passed_over"]] == others
+
+
 def test_files_of_one_size_share_an_engine_and_each_equals_its_own_run(film, plain, tmp_path, monkeypatch):
     made, init = [], Engine.__init__
     monkeypatch.setattr(Engine, "__init__", lambda *a, **k: made.append(init(*a, **k)))
@@ -59,7 +79,7 @@ def test_files_of_one_size_share_an_engine_and_each_equals_its_own_run(film, pla
 @pytest.mark.parametrize(("files", "is_split"), [(1, True), (3, False)])
 def test_workers_take_whole_files_unless_there_are_too_few(film, cpu, tmp_path, files, is_split):
     copies = [shutil.copy(film, tmp_path / f"{number}.mp4") for number in range(files)]
-    jobs, listener = jobs_for(copies, tmp_path, "y4m", Job(Path(), Path(), COPY)), Recorder()
+    (jobs, _), listener = jobs_for(copies, tmp_path, "y4m", Job(Path(), Path(), COPY)), Recorder()
     Batch(jobs, tmp_path, InTurn(cpu, 2), listener, resume=False).run()
     assert [(result.frames, bool(result._details.parts)) for result in listener.outcomes] == [(130, is_split)] * files
     assert [warning.partition(": ")[0] for warning in listener.warnings] == list(map(str, copies))
@@ -83,7 +103,7 @@ def test_what_would_lose_a_file_is_refused_before_any_work(inputs, folder, exten
 
 def test_no_device_stops_a_batch_at_the_first_file(tapes, capsys):
     assert main(["batch", "tapes", "--to", "out", "-A", "cpu", "-d", "discrete:9"]) == 1
-    assert capsys.readouterr().err.count("\n") == 1
+    assert capsys.readouterr().err.count("discrete:9:") == 1
 
 
 def test_a_report_has_the_settings_device_scenes_noise_timings_and_warnings(film, tmp_path):

@@ -60,3 +60,14 @@ def test_a_failed_flush_fails_the_job_unless_the_file_system_has_none(source, tm
     else:
         denoise_file(source, tmp_path / "out.y4m", **COPY)
     assert (tmp_path / "out.y4m").exists() != is_fatal
+
+
+@pytest.mark.filterwarnings("ignore::ungrain.UngrainWarning")
+@pytest.mark.parametrize("resume", [False, True])
+def test_a_sequences_folder_is_made_and_stays_only_if_the_job_succeeds(source, tmp_path, resume):
+    target = tmp_path / "new" / "deeper" / "%d.png"
+    denoise_file(source, target, resume=resume, **COPY)
+    assert len(list(target.parent.iterdir())) == 3
+    with pytest.raises(UngrainError, match="discrete"):
+        denoise_file(source, tmp_path / "other" / "deeper" / "%d.png", resume=resume, device="discrete:9", **COPY)
+    assert not (tmp_path / "other").exists()

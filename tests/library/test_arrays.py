@@ -11,6 +11,7 @@ import ungrain
 from tests.library.clips import QUICK, clean, noisy, noisy_rgb
 from ungrain import OptionError, UngrainWarning
 from ungrain._library.array_formats import axes_of
+from ungrain._library.arrays import _Torch
 
 denoise = partial(ungrain.denoise, **QUICK)
 
@@ -169,3 +170,27 @@ def test_a_tensor_comes_back_as_a_tensor(rgb, expected):
         result = denoise(given)
         assert (result.dtype, result.requires_grad) == (dtype, False)
         assert_allclose(result.float(), denoise(given.detach().float().numpy()), atol=torch.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("place", [(0, 0, 0, 0), (5, 2, 7, 9)])
+def test_a_sample_beyond_the_bits_is_refused_wherever_it_lies(place):
+    clean = np.full((6, 3, 8, 10), 1023, np.uint16)
+    wrong = clean.copy()
+    wrong[place] = 1024
+    denoiser = ungrain.Denoiser(algorithm="nlmeans", strength=0, accelerators="cpu")
+    calls = [
+        lambda clip, **keywords: denoiser.denoise(clip, axes="TCHW", **keywords),
+        lambda clip, **keywords: list(denoiser.stream(clip, **keywords)),
+        lambda clip, **keywords: list(denoiser.open(clip, **keywords)),
+    ]
+    for call in calls:
+        assert np.array_equal(call(clean, bits=10), clean)
+        for clip, reference in ((wrong, None), (clean, wrong)):
+            with pytest.raises(OptionError, match=f"a sample of 1024 in frame {place[0]}"):
+                call(clip, bits=10, reference=reference)
+
+
+@pytest.mark.parametrize("largest", [0, 1024, 32768, 65535])
+def test_the_largest_sample_of_a_tensor_is_found_without_uint16_arithmetic(largest):
+    torch = pytest.importorskip("torch")
+    assert _Torch().largest(torch.from_numpy(np.array([0, largest, largest * 3 // 4], np.uint16))) == largest

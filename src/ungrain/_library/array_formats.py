@@ -88,10 +88,24 @@ class FormatHints:
         return int(self.bits)
 
 
-def check_range(plane: NDArray[Any], layout: Layout) -> None:
-    """Catch, on one plane, the two mistakes of scale that would otherwise only give a poor picture."""
-    if 8 < layout.bits < 16 and (largest := int(plane.max())) >> layout.bits:
-        raise OptionError(f"bits={layout.bits} does not fit a sample of {largest}")
+def has_spare_bits(layout: Layout) -> bool:
+    return 8 < layout.bits < 16
+
+
+def check_largest(largest: int, layout: Layout, name: str) -> None:
+    if largest >> layout.bits:
+        raise OptionError(f"bits={layout.bits} does not fit a sample of {largest} in {name}")
+
+
+def check_bits(planes: Planes, layout: Layout, name: str) -> Planes:
+    """The filter would clip a sample beyond `bits`, or take it for another."""
+    if has_spare_bits(layout):
+        check_largest(max(int(plane.max()) for plane in planes), layout, name)
+    return planes
+
+
+def check_float_scale(plane: NDArray[Any], layout: Layout) -> None:
+    """Catch, on one plane, a mistake that would otherwise only give a poor picture."""
     if layout.bits == FLOAT_BITS and np.mean(plane[::8, ::8] > _BRIGHTEST_LIKELY) > 0.5:
         message = "float samples should run from 0 to 1, and these are far larger: divide them by their peak"
         warnings.warn(message, UngrainWarning, stacklevel=_callers_level())
@@ -127,13 +141,14 @@ class ArrayFormat:
         colors: Color = "yuv" if self._is_planes else "rgb"
         self.layout = hints.layout([plane.shape for plane in planes], min(names, default=""), colors)
         self._dtype = np.dtype(planes[0].dtype.name)
-        check_range(planes[0], self.layout)
+        check_float_scale(planes[0], self.layout)
 
     def planes(self, frame: Any, name: str) -> Planes:
         arrays = self._arrays(frame)
         if (found := self._describe(arrays)) != self._signature:
             raise OptionError(f"{name} is {found}, but the clip's frames are {self._signature}")
-        return tuple(plane.astype(self.layout.dtype, copy=False) for plane in self._split(arrays))
+        planes = tuple(plane.astype(self.layout.dtype, copy=False) for plane in self._split(arrays))
+        return check_bits(planes, self.layout, name)
 
     def frame(self, planes: Planes, *, copy: bool) -> ArrayFrame:
         dtype = self._dtype if planes[0].dtype.kind == "f" else planes[0].dtype

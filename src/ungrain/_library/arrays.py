@@ -13,7 +13,15 @@ from numpy.typing import NDArray
 
 from ungrain._errors import OptionError
 from ungrain._format import FLOAT_BITS, Layout, Planes, output_layout
-from ungrain._library.array_formats import AXES, FormatHints, axes_of, check_range
+from ungrain._library.array_formats import (
+    AXES,
+    FormatHints,
+    axes_of,
+    check_bits,
+    check_float_scale,
+    check_largest,
+    has_spare_bits,
+)
 from ungrain._library.keywords import Keywords, backend_from
 from ungrain.filters.engine import Engine, Request, StableFrames
 from ungrain.filters.engine_cache import EngineCache
@@ -21,6 +29,8 @@ from ungrain.filters.graph import changes_picture
 from ungrain.filters.options import Options
 from ungrain.runtime import Accelerator, Backend, Buffer, NoDeviceError, open_backend
 from ungrain.runtime.internal import named_accelerators
+
+_NAMES = ("the array", "the reference")
 
 
 class _OnCuda(ABC):
@@ -39,6 +49,10 @@ class _OnCuda(ABC):
 
     @abstractmethod
     def as_bytes(self, array: Any) -> Any: ...
+
+    @abstractmethod
+    def largest(self, array: Any) -> int:
+        """Of contiguous uint16 samples. This waits for the stream."""
 
 
 class _Torch(_OnCuda):
@@ -61,6 +75,12 @@ class _Torch(_OnCuda):
         # Flat with a stride of 1 even for one element, and a type that every version exports.
         return array.as_strided((array.numel(),), (1,)).view(self._torch.uint8)
 
+    def largest(self, array: Any) -> int:
+        # PyTorch has no maximum of uint16. As int16, samples from 32768 on are negative, in the same order.
+        signed = array.view(self._torch.int16)
+        lowest, highest = (int(each) for each in signed.aminmax())
+        return highest if lowest >= 0 else int(signed[signed < 0].max()) + (1 << 16)
+
 
 class _CuPy(_OnCuda):
     def __init__(self) -> None:
@@ -79,6 +99,9 @@ class _CuPy(_OnCuda):
 
     def as_bytes(self, array: Any) -> Any:
         return array
+
+    def largest(self, array: Any) -> int:
+        return int(array.max())
 
 
 def _is_a(array: Any, module: str, name: str) -> bool:
@@ -172,7 +195,10 @@ class ArrayCall:
             return result
         # Only axes of length 1 are added, so these are views.
         target, *sources = (each.transpose(self._order).reshape(self._shape) for each in (result, *arrays))
-        check_range(sources[0][0, 0, 0], self._layout)
+        check_float_scale(sources[0][0, 0, 0], self._layout)
+        for source, whose in zip(sources, _NAMES, strict=False):
+            for clip, number in np.ndindex(self._clips, self._length) if has_spare_bits(self._layout) else ():
+                check_bits(tuple(source[clip, number]), self._layout, f"frame {number} of {whose}")
         with self._engine(engines, backend_from(keywords)) as engine:
             for clip in range(self._clips):
                 frames, *references = (_planes(each[clip], self._layout) for each in sources)
@@ -186,6 +212,8 @@ class ArrayCall:
         sources = [framework.arranged(each, self._order, self._layout.dtype.name) for each in self._inputs]
         result = framework.empty(sources[0], self._output.dtype.name)
         if self._clips and self._length:
+            for source, whose in zip(sources, _NAMES, strict=False) if has_spare_bits(self._layout) else ():
+                check_largest(framework.largest(source), self._layout, whose)
             arrays = [framework.as_bytes(each) for each in (result, *sources)]
             backend = _backend_holding(arrays[0], keywords)
             # The caller's stream then waits for ours, so its allocator may reuse the temporaries at once.

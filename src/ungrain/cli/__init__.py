@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from ungrain._errors import OptionError, UngrainError
+from ungrain._memory import limit_note, memory_advice, prepare_for_limits
 from ungrain.cli.interrupts import Interrupts
 from ungrain.cli.messages import say
 
@@ -38,16 +39,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     with Interrupts() as interrupts, warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
         try:
+            if arguments is None and not {"-h", "--help", "--version"} & {*words}:
+                prepare_for_limits()
             return _dispatch(words)
         except KeyboardInterrupt:
             interrupts.leave()
         except UngrainError as error:
-            say(str(error))
+            say(str(error) if isinstance(error, OptionError) else f"{error}{limit_note()}")
             return MISUSE if isinstance(error, OptionError) else FAILURE
-        except MemoryError:
-            say("not enough memory")
-            return FAILURE
         except Exception as error:
+            if advice := memory_advice(error):
+                say(f"not enough memory: {advice}")
+                return FAILURE
             # Typer's usage errors: their class is Click's or its own, depending on the version.
             if not hasattr(error, "format_message"):
                 raise

@@ -53,21 +53,24 @@ def command(
 
         # For start-up time: the device opens while these load.
         from ungrain.cli.batch_progress import BatchDisplay
-        from ungrain.jobs.batch import Batch, jobs_for
+        from ungrain.jobs.batch.inputs import jobs_for
+        from ungrain.jobs.batch.run import Batch
         from ungrain.jobs.report import ReportFile, describe_batch
         from ungrain.video.handles import wrap_os_errors
 
         sys.setswitchinterval(0.0005)  # as for one file
-        jobs = jobs_for([path_of("an input", name) for name in inputs], folder, extension, template)
+        jobs, passed_over = jobs_for([path_of("an input", name) for name in inputs], folder, extension, template)
         with wrap_os_errors("write", to):
             folder.mkdir(parents=True, exist_ok=True)
         file = None if report is None else stack.enter_context(ReportFile(report, jobs, overwrite=overwrite))
         display = BatchDisplay(len(jobs), quiet=quiet, for_report=file is not None)
         try:
             with display:
+                for path, reason in passed_over:
+                    display.warn(f"passed over {path}: {reason}")
                 Batch(jobs, folder, pool, display, resume=resume).run()
         finally:
             if file:
-                file.commit(describe_batch(jobs, display.described))
+                file.commit(describe_batch(jobs, display.described, passed_over))
     display.summarise()
     return FAILURE if display.failures else 0

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from ungrain._errors import UngrainError
 from ungrain.cli.messages import say
 from ungrain.cli.progress import closing_line
-from ungrain.jobs.batch import BatchListener, FileOutcome
+from ungrain.jobs.batch.run import BatchListener, FileOutcome
 from ungrain.jobs.report import describe
 from ungrain.jobs.spec import Job
 

@@ -2,38 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
-import re
 import shutil
 from pathlib import Path
 
 from ungrain._errors import UngrainError
 from ungrain._format import Layout
+from ungrain._memory import available_memory, size_in_words
 from ungrain.jobs.transcode import queue_length
 
 # FFV1 makes about 40% of the raw size from camera footage (110 GB an hour at 1080p), and less once it is denoised.
 _FFV1_SHARE = 0.4
-
-
-def size_in_words(count: float) -> str:
-    if 0 < count < 1e5:
-        return f"{max(1, round(count / 1e3))} kB"
-    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
-
-
-def available_memory(root: Path = Path("/")) -> int | None:
-    """Bytes that the process could still have, where the system tells."""
-    limits = []
-    with contextlib.suppress(OSError):
-        free = re.findall(r"(?:MemAvailable|SwapFree): *([0-9]+) kB", (root / "proc/meminfo").read_text())
-        limits += [sum(map(int, free)) * 1024] if free else []
-    with contextlib.suppress(OSError, ValueError):
-        limit, used, details = (
-            (root / f"sys/fs/cgroup/memory.{name}").read_text() for name in ("max", "current", "stat")
-        )
-        page_cache = re.findall(r"^(?:in)?active_file ([0-9]+)$", details, re.MULTILINE)  # which gives way
-        limits.append(max(0, int(limit) - int(used) + sum(map(int, page_cache))))
-    return min(limits, default=None)
 
 
 def check_memory(layout: Layout, frames: int | None) -> None:

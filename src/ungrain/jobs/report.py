@@ -109,8 +109,11 @@ def describe(job: Job, outcome: JobResult | UngrainError | None) -> dict[str, An
     }
 
 
-def describe_batch(jobs: Sequence[Job], described: Mapping[Path, dict[str, Any]]) -> dict[str, Any]:
+def describe_batch(
+    jobs: Sequence[Job], described: Mapping[Path, dict[str, Any]], passed_over: Iterable[tuple[Path, str]]
+) -> dict[str, Any]:
     """`described` is by target. A batch that was stopped lists only the files that it reached."""
     files = [described[job.target] for job in jobs if job.target in described]
     is_whole = len(files) == len(jobs) and all(file["status"] != "failed" for file in files)
-    return {"status": "done" if is_whole else "failed", "files": files}
+    others = [{"input": str(path), "reason": reason} for path, reason in passed_over]
+    return {"status": "done" if is_whole else "failed", "files": files, "passed_over": others}

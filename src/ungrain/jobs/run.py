@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING
 
 from ungrain._errors import UngrainError
 from ungrain._format import output_layout
-from ungrain.jobs.checks import check_memory, check_space, expected_size, size_in_words
+from ungrain._memory import memory_advice, size_in_words
+from ungrain.jobs.checks import check_memory, check_space, expected_size
+from ungrain.jobs.input_watch import InputWatch
 from ungrain.jobs.output import AtomicOutput, check_targets
 from ungrain.jobs.result import JobResult, Provenance, RunOutput, Timings
 from ungrain.jobs.span import Span
@@ -21,7 +23,7 @@ from ungrain.jobs.spec import Job, Listener
 from ungrain.jobs.transcode import Transcode
 from ungrain.jobs.workers.context import WorkerContext
 from ungrain.video.formats.raw import describe_raw
-from ungrain.video.handles import STANDARD_STREAM
+from ungrain.video.handles import STANDARD_STREAM, wrap_os_errors
 from ungrain.video.info import FULL_RANGE, Sink, Source, Trim, VideoInfo
 from ungrain.video.numbering import Numbering
 from ungrain.video.opening import is_stream, open_sink, open_source, output_suffix, warn_of_bare_video
@@ -49,15 +51,19 @@ class Run(ABC):
         self._job, self._listener, self._stack = job, listener, contextlib.ExitStack()
         self._span = job.span or Span()
         self._warnings: list[str] = []
+        self._input = InputWatch(job.source)
         self._output: AtomicOutput | None = None
 
     def execute(self) -> JobResult:
         try:
             with self._stack:
                 return self._execute()
-        except MemoryError:
-            advice = "close other programs, or try --preset fast"
-            raise UngrainError(f"not enough memory for {self._job.source}: {advice}") from None
+        except Exception as error:
+            if advice := memory_advice(error):
+                raise UngrainError(f"not enough memory for {self._job.source}: {advice}") from None
+            if isinstance(error, UngrainError):
+                self._input.check()  # which would explain it better
+            raise
 
     @abstractmethod
     def _process(self, source: Source, sink: Sink, info: VideoInfo, total: int | None) -> RunOutput:
@@ -68,6 +74,7 @@ class Run(ABC):
         job, (start, stop) = self._job, self._span
         suffix = output_suffix(job.target, job.encoding)
         source = self._stack.enter_context(open_source(job.source, job.reading))
+        self._input.include(source.files())
         source.check(stop)
         if source.count is not None and start >= source.count:
             raise self._nothing_to_write(source)
@@ -91,6 +98,7 @@ class Run(ABC):
         if stop is not None and start + timings.frames < stop:
             self._warn(f"{source.name} has only {start + timings.frames} frames, so the range ends there")
         self._warn_of_losses(source)
+        self._input.check(self._warn)
         if self._output:
             self._output.commit(source.files())
         if grain:
@@ -110,6 +118,10 @@ class Run(ABC):
             reused=output.reused,
             _details=output,
         )
+
+    def _advance(self, done: int) -> None:
+        self._input.check_now_and_then()
+        self._listener.advance(done)
 
     def _warn(self, message: str) -> None:
         self._warnings.append(message)
@@ -160,12 +172,25 @@ class Run(ABC):
             check_targets([job.target], source.files(), overwrite=job.overwrite)
             path = self._reserve_output()
         else:
+            self._make_folder(numbering.folder)
             path = self._reserve_output(folder=True)
             length = self._span.length(source.count)
             taken = (n for n in numbering.existing() if n >= first and (length is None or n < first + length))
             check_targets(map(numbering.path, taken), source.files(), overwrite=job.overwrite)
         warn_of_bare_video(codec, source, info, self._warn)
         return ImageSink(path, str(job.target), codec, info, self._warn, numbering, first)
+
+    def _make_folder(self, folder: Path) -> None:
+        """A job that fails leaves no empty folder behind."""
+
+        def remove_if_empty(path: Path) -> None:
+            with contextlib.suppress(OSError):
+                path.rmdir()
+
+        for missing in reversed([each for each in (folder, *folder.parents) if not os.path.lexists(each)]):
+            with wrap_os_errors("make", str(missing)):
+                missing.mkdir(exist_ok=True)
+            self._stack.callback(remove_if_empty, missing)
 
     def _reserve_output(self, *, folder: bool = False) -> Path:
         self._output = self._stack.enter_context(
@@ -197,7 +222,7 @@ class _PlainRun(Run):
                 transcode = Transcode(source, engine, sink, start, stop, run=grain.run)
             self._listener.begin(backend, total)
             until_started.pop_all()
-        timings = transcode.run(self._listener.advance)
+        timings = transcode.run(self._advance)
         return RunOutput(timings, engine.scenes, [grain.take_evidence()] if grain else [], [Provenance.of(backend)])
 
 

@@ -17,7 +17,7 @@ from ungrain.jobs.result import PartSummary, RunOutput, Timings
 from ungrain.jobs.run import Run
 from ungrain.jobs.segments.parts import DamagedPart, Part, read_packets
 from ungrain.jobs.segments.scheduler import Scheduler
-from ungrain.jobs.segments.store import FileFingerprint, PartFolder, input_digest, manifest_of
+from ungrain.jobs.segments.store import FileFingerprint, PartFolder, manifest_of
 from ungrain.jobs.segments.task import RangeDone, RangeTask
 from ungrain.jobs.span import Span
 from ungrain.jobs.spec import Job, Listener
@@ -156,9 +156,7 @@ class SplitRun(Run):
             ranges = self._ranges(source, folder, coding, kept)
             dispatch(ranges, self._pool, self._listener)
             parts = self._in_order(ranges.parts, source)
-            with wrap_os_errors("read", source.name):
-                if input_digest(source.files()) != manifest["input"]:
-                    raise UngrainError(f"{source.name} changed while it was being read")
+            self._input.check()
             began = time.perf_counter()
             if parts:
                 splice(sink, info, _packets(folder, parts), parts[0].first_time, max(part.delay for part in parts))
@@ -195,6 +193,7 @@ class SplitRun(Run):
         self._listener.advance(_frames_in(kept))
         with wrap_os_errors("read", source.name):
             fingerprint = FileFingerprint.of(source.files()[0])
+        self._input.check()  # so that this and the manifest are of one file
 
         def task_for(span: Span) -> RangeTask:
             first = max(0, span.start - margin)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ungrain import __version__
+from ungrain.jobs.input_watch import sample_digest
 from ungrain.jobs.output import flush_to_disk, hidden_beside, remove_folder
 from ungrain.jobs.segments.parts import FORMAT, SUFFIX, UNFINISHED_SUFFIX, DamagedPart, Part, read_part
 from ungrain.jobs.span import Span
@@ -20,7 +21,6 @@ from ungrain.jobs.workers.pool import WorkerUnusable
 from ungrain.video.info import join_words
 
 _MANIFEST = "manifest.json"
-_SAMPLES, _SAMPLE_BYTES = 16, 1 << 14  # few enough to be quick on a network disk. Saved manifests depend on them.
 _CHANGES = {
     "format": "the format of the parts",
     "version": "the version of ungrain",
@@ -28,17 +28,6 @@ _CHANGES = {
     "options": "the options",
     "encoder": "the encoder",
 }
-
-
-def sample_digest(path: Path) -> str:
-    """Of a file's length and of samples from all over it. Every machine that sees the file gets the same."""
-    with path.open("rb") as file:
-        size = file.seek(0, os.SEEK_END)
-        digest = hashlib.sha256(str(size).encode())
-        for sample in range(_SAMPLES):
-            file.seek(max(0, size - _SAMPLE_BYTES) * sample // (_SAMPLES - 1))
-            digest.update(file.read(_SAMPLE_BYTES))
-    return digest.hexdigest()
 
 
 def unseen(path: Path) -> WorkerUnusable:

@@ -149,6 +149,7 @@ class _PartSink(Sink):
 
     def _save(self, *, is_last: bool) -> None:
         assert self._open is not None
+        self._task.fingerprint.confirm()  # or a later run could keep a part of another file
         (encoder, writer), boundary, folder = self._open, self._boundaries.popleft(), self._task.folder
         with wrap_os_errors("write", str(folder.path)):
             for packet in encoder.encode(None):

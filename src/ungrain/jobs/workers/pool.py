@@ -12,6 +12,7 @@ from typing import Any, Generic, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 from ungrain._device_spec import DeviceSpec
 from ungrain._errors import OptionError, UngrainError
+from ungrain._memory import memory_advice
 from ungrain.jobs.spec import Listener
 from ungrain.jobs.workers.context import WorkerContext
 from ungrain.jobs.workers.startup import start_backend
@@ -50,9 +51,9 @@ def attempt(task: Task, context: WorkerContext, emit: Emit) -> Any:
         return OptionError(str(error))
     except UngrainError as error:
         return UngrainError(str(error))
-    except MemoryError:
-        return UngrainError(f"the worker {context.name} has not enough memory")
     except Exception as error:
+        if advice := memory_advice(error):
+            return UngrainError(f"the worker {context.name} has not enough memory: {advice}")
         return UngrainError(f"the worker {context.name} failed: {type(error).__name__}: {error}")
 
 

@@ -1,4 +1,4 @@
-"""Many files into one folder, with one start-up."""
+"""Running the jobs of a batch."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ import os
 import threading
 import uuid
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ungrain._errors import OptionError, UngrainError
+from ungrain._errors import UngrainError
 from ungrain.jobs.api import dispatch_job
 from ungrain.jobs.output import AtomicOutput
 from ungrain.jobs.result import JobResult
@@ -23,69 +23,8 @@ from ungrain.jobs.workers.pool import Emit, InProcessPool, TaskSource, WorkerPoo
 from ungrain.runtime import Backend, NoDeviceError
 from ungrain.video.handles import wrap_os_errors
 from ungrain.video.numbering import Numbering
-from ungrain.video.opening import is_stream, output_suffix
-from ungrain.video.options import IMAGE_CODECS, OUTPUT_SUFFIXES
 
 FileOutcome: TypeAlias = JobResult | UngrainError | None  # None for a file that was done before
-
-# What is taken from a folder, beside the kinds that can be written. A file that is named is taken whatever it is.
-_OTHER_VIDEOS = ".3gp .asf .avi .dv .flv .ivf .m2ts .m2v .mpeg .mpg .mts .mxf .nut .ogv .ts .vob .wmv"
-_VIDEO_SUFFIXES = {*OUTPUT_SUFFIXES, *_OTHER_VIDEOS.split()} - {*IMAGE_CODECS}
-
-
-def jobs_for(inputs: Sequence[Path], folder: Path, extension: str | None, template: Job) -> list[Job]:
-    """The template for each input, and for each video under an input that is a folder."""
-    suffix = None if extension is None else "." + extension.strip().removeprefix(".").lower()
-    if suffix is not None:
-        if suffix not in OUTPUT_SUFFIXES:
-            raise OptionError(
-                f"--format must be one of {' '.join(OUTPUT_SUFFIXES).replace('.', '')}, not {extension!r}"
-            )
-        output_suffix(folder / f"any{suffix}", template.encoding)
-    jobs: dict[Path, Job] = {}
-    for given in inputs:
-        if is_stream(given):
-            raise OptionError(f"a batch takes files and folders, and {given} is a pipe or a device")
-        if os.path.isdir(given):
-            found = [(video, video.relative_to(given)) for video in _videos_in(given, folder, template)]
-        else:
-            found = [(given, Path(given.name or "unnamed"))]
-        for source, name in found:
-            target = folder / name.with_suffix(suffix or _suffix_for(source, template))
-            other = jobs.setdefault(target, replace(template, source=source, target=target)).source
-            if os.path.realpath(other) != os.path.realpath(source):
-                raise OptionError(f"{other} and {source} would both become {target}: do them in separate batches")
-    if not jobs:
-        raise UngrainError(f"there is no video in {', '.join(map(str, inputs))}")
-    sources = {os.path.realpath(job.source) for job in jobs.values()}
-    for target in jobs:
-        if os.path.realpath(target) in sources:
-            raise OptionError(f"{target} is an input, which is never replaced: choose another folder for --to")
-    return list(jobs.values())
-
-
-def _videos_in(top: Path, outputs: Path, template: Job) -> Iterator[Path]:
-    def fail(error: OSError) -> None:
-        with wrap_os_errors("read", error.filename):
-            raise error
-
-    suffixes = {".yuv"} if template.reading.raw else _VIDEO_SUFFIXES - {".yuv"}
-    left_out = os.path.realpath(outputs)
-    for folder, folders, files in os.walk(top, onerror=fail):
-        folders[:] = sorted(
-            name for name in folders if name[0] != "." and os.path.realpath(Path(folder, name)) != left_out
-        )
-        paths = (Path(folder, name) for name in sorted(files) if name[0] != ".")
-        yield from (path for path in paths if path.suffix.lower() in suffixes and not is_stream(path))
-
-
-def _suffix_for(source: Path, template: Job) -> str:
-    """The input's own, if it can be written with these flags."""
-    try:
-        output_suffix(Path(uuid.uuid4().hex + source.suffix), template.encoding)
-    except OptionError:
-        return ".mkv"
-    return source.suffix
 
 
 def _is_done(job: Job) -> bool:

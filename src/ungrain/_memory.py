@@ -1,0 +1,106 @@
+"""How much memory the process can have, and what to say when it is too little. Importing this loads nothing heavy."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import re
+import sys
+from pathlib import Path
+
+from ungrain._errors import UngrainError
+
+# Measured on Linux with a tiny clip, for `ulimit -v` and `ulimit -d`. Below these, NumPy's, FFmpeg's or LLVM's native
+# code may end the process with no exception to catch.
+_MIN_LIMITS = {"v": 900_000_000, "d": 400_000_000}
+_NEAR_LIMIT = 200_000_000  # bytes: the largest library, LLVM, maps about this much at once
+_M_ARENA_MAX = -8  # glibc's
+_SYMPTOMS = re.compile(
+    "can't start new thread|failed to map segment|cannot map zero-fill|allocate memory|bad_alloc", re.I
+)
+
+
+def size_in_words(count: float) -> str:
+    if 0 < count < 1e5:
+        return f"{max(1, round(count / 1e3))} kB"
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
+
+
+def available_memory(root: Path = Path("/")) -> int | None:
+    """Bytes that the process could still have, where the system tells."""
+    limits = []
+    with contextlib.suppress(OSError):
+        free = re.findall(r"(?:MemAvailable|SwapFree): *([0-9]+) kB", (root / "proc/meminfo").read_text())
+        limits += [sum(map(int, free)) * 1024] if free else []
+    with contextlib.suppress(OSError, ValueError):
+        limit, used, details = (
+            (root / f"sys/fs/cgroup/memory.{name}").read_text() for name in ("max", "current", "stat")
+        )
+        page_cache = re.findall(r"^(?:in)?active_file ([0-9]+)$", details, re.MULTILINE)  # which gives way
+        limits.append(max(0, int(limit) - int(used) + sum(map(int, page_cache))))
+    limits += [max(0, limit - _in_use(kind)) for kind, limit in _limits().items()]
+    return min(limits, default=None)
+
+
+def prepare_for_limits() -> None:
+    """Refuse a hopeless `ulimit`, and make the most of any other. For a process of our own, before NumPy loads."""
+    limits = _limits()
+    for kind, limit in limits.items():
+        if limit < _MIN_LIMITS[kind]:
+            needed = size_in_words(_MIN_LIMITS[kind])
+            raise UngrainError(f"not enough memory: {_describe(kind, limit)}, and ungrain needs at least {needed}")
+    if limits:
+        import ctypes  # for start-up time
+
+        # OpenBLAS reserves tens of MB for each core, and malloc 64 MB for each thread. Workers inherit the variables.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        os.environ.setdefault("MALLOC_ARENA_MAX", "1")
+        with contextlib.suppress(AttributeError):
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
+def memory_advice(error: Exception) -> str | None:
+    """What to do, if this failure came from a lack of memory. Libraries report that in many ways."""
+    if isinstance(error, UngrainError):
+        return None
+    is_sure = (
+        isinstance(error, MemoryError) or getattr(error, "errno", 0) == errno.ENOMEM or _SYMPTOMS.search(str(error))
+    )
+    for kind, limit in _limits().items():
+        if is_sure or _is_near(kind, limit):
+            return f"{_describe(kind, limit)}, so raise that"
+    return "close other programs, or try --preset fast" if is_sure else None
+
+
+def limit_note() -> str:
+    """To follow the message of a failure near a limit, since a library may blame something else."""
+    near = (_describe(kind, limit) for kind, limit in _limits().items() if _is_near(kind, limit))
+    return next((f" (memory is nearly used up: {each})" for each in near), "")
+
+
+def _is_near(kind: str, limit: int) -> bool:
+    return _in_use(kind, peak=True) > limit - _NEAR_LIMIT
+
+
+def _describe(kind: str, limit: int) -> str:
+    return f"`ulimit -{kind}` allows {size_in_words(limit)}{' of address space' * (kind == 'v')}"
+
+
+def _limits() -> dict[str, int]:
+    """By their letters in `ulimit`. Only Linux enforces them."""
+    if sys.platform != "linux":
+        return {}
+    import resource  # not on every platform
+
+    limits = {"v": resource.getrlimit(resource.RLIMIT_AS)[0], "d": resource.getrlimit(resource.RLIMIT_DATA)[0]}
+    return {kind: limit for kind, limit in limits.items() if limit != resource.RLIM_INFINITY}
+
+
+def _in_use(kind: str, *, peak: bool = False) -> int:
+    name = "VmData" if kind == "d" else "VmPeak" if peak else "VmSize"
+    with contextlib.suppress(OSError):
+        return sum(
+            int(size) * 1024 for size in re.findall(rf"{name}:\s*([0-9]+)", Path("/proc/self/status").read_text())
+        )
+    return 0

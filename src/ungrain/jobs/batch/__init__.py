@@ -1,0 +1,1 @@
+"""Many files into one folder, with one start-up."""

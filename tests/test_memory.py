@@ -1,0 +1,55 @@
+import errno
+import subprocess
+import sys
+
+import pytest
+
+from tests.video.clips import make
+from ungrain import UngrainError, denoise_file
+from ungrain._memory import available_memory, size_in_words
+
+
+def test_a_small_size_is_not_called_zero():
+    assert [size_in_words(count) for count in (200, 36_900, 2.5e6, 3e9)] == ["1 kB", "37 kB", "2.5 MB", "3.0 GB"]
+
+
+def test_a_container_has_only_what_is_left_of_its_limit(tmp_path):
+    files = {
+        "proc/meminfo": "MemAvailable: 8 kB\nSwapFree: 1 kB\n",
+        "sys/fs/cgroup/memory.max": "5000\n",
+        "sys/fs/cgroup/memory.current": "4500\n",
+        "sys/fs/cgroup/memory.stat": "anon 4200\nfile 300\ninactive_file 200\nactive_file 100\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert available_memory(tmp_path) == 800
+    (tmp_path / "sys/fs/cgroup/memory.max").write_text("max\n")
+    assert available_memory(tmp_path) == 9 * 1024
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
+@pytest.mark.parametrize("limit", ["-v 60000", "-v 400000", "-v 880000", "-d 100000"])
+def test_a_tight_limit_gives_the_output_or_one_line(tmp_path, limit):
+    words = [make(tmp_path / "in.mp4", 3), tmp_path / "out.mkv", "--preset", "veryfast", "-A", "cpu", "-q"]
+    command = ["sh", "-c", f'ulimit {limit}; exec "$@"', "sh", sys.executable, "-m", "ungrain", *words]
+    done = subprocess.run(command, capture_output=True, text=True)
+    left = sorted(path.name for path in tmp_path.iterdir())
+    if done.returncode:
+        assert (done.returncode, done.stderr.count("\n"), left) == (1, 1, ["in.mp4"])
+        assert f"ulimit {limit[:2]}" in done.stderr
+    else:
+        assert left == ["in.mp4", "out.mkv"]
+
+
+@pytest.mark.parametrize(
+    "error",
+    [RuntimeError("can't start new thread"), ImportError("a.so: failed to map segment"), OSError(errno.ENOMEM, "")],
+)
+def test_each_way_to_run_out_is_called_by_its_name(tmp_path, monkeypatch, error):
+    def fail(*arguments):
+        raise error
+
+    monkeypatch.setattr("ungrain.jobs.run.open_source", fail)
+    with pytest.raises(UngrainError, match="not enough memory"):
+        denoise_file("in.mp4", tmp_path / "out.mkv", accelerators="cpu")
