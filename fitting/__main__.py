@@ -17,16 +17,16 @@ from fitting.model import Shape
 from ungrain.filters.collaborative import gain
 from ungrain.filters.collaborative.presets import PRESET_TABLE, Preset
 
-_SHARED = ("band", "band_total", "moving_total", "level", "chroma", "members")
-_NOISY = ("own", "near", "wide", "moving", "still_near")
-_MORE = ("still", "moving_near", "frequency")
-_GUIDED = ("guide_total", "guide_own", "guide_near", "surprise")
+_SHARED = ("band", "band_total", "ac_total", "level", "chroma", "members")
+_NOISY = ("own", "near", "wide", "ac", "dc_near")
+_MORE = ("dc", "ac_near", "frequency")
+_GUIDED = ("guide_total", "guide_own", "guide_near", "residual")
 _LARGE_GUIDED = Shape((*_SHARED, *_GUIDED, *_NOISY, *_MORE, "guide_wide", "slower"), (16,), (16,), outputs=2)
 
 SHAPES = {
     "first-small": Shape((*_SHARED, *_NOISY), (6,), (4,)),
     "first-large": Shape((*_SHARED, *_NOISY, *_MORE), (16,), (12,)),
-    "second-small": Shape((*_SHARED, *_GUIDED, "near", "moving", "frequency"), (10,), (6,), outputs=2),
+    "second-small": Shape((*_SHARED, *_GUIDED, "near", "ac", "frequency"), (10,), (6,), outputs=2),
     "second-large": _LARGE_GUIDED,
     "third": _LARGE_GUIDED,
 }
@@ -34,12 +34,12 @@ STARTS_FROM = {"third": "second-large"}
 FOLDER = Path(gain.__file__).with_name("gains")
 
 
-def recipe_ending_in(name: str) -> Preset:
+def preset_ending_in(name: str) -> Preset:
     """With at most four layers, one of each kind, so that a sample of a thousand groups spans a useful region."""
-    for recipe in PRESET_TABLE.values():
-        for number, stage in enumerate(recipe.passes):
+    for preset in PRESET_TABLE.values():
+        for number, stage in enumerate(preset.passes):
             if stage.gain == name:
-                return replace(recipe, passes=(*recipe.passes[:number], replace(stage, layers=min(stage.layers, 4))))
+                return replace(preset, passes=(*preset.passes[:number], replace(stage, layers=min(stage.layers, 4))))
     raise LookupError(f"no preset uses {name}")
 
 
@@ -52,9 +52,9 @@ def main() -> None:
     arguments = parser.parse_args()
     footage = [clips.read(path) for path in arguments.clips]
     for name in arguments.only:
-        recipe = recipe_ending_in(name)
-        layers = recipe.passes[-1].layers
-        data = train.gather(recipe, footage, range(arguments.pairs), min(384 * layers, 1024))
+        preset = preset_ending_in(name)
+        layers = preset.passes[-1].layers
+        data = train.gather(preset, footage, range(arguments.pairs), min(384 * layers, 1024))
         start = json.loads((FOLDER / f"{STARTS_FROM[name]}.json").read_text()) if name in STARTS_FROM else None
         model = train.train(SHAPES[name], data, arguments.steps, max(8 // layers, 4), start)
         (FOLDER / f"{name}.json").write_text(json.dumps(model.as_json()) + "\n")

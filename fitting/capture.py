@@ -11,7 +11,7 @@ import numpy as np
 from fitting.clips import SIDE, Clip
 from ungrain._format import Layout
 from ungrain.filters import graph as pipeline
-from ungrain.filters.analysis.tracks import FARTHEST, MEMBERS
+from ungrain.filters.analysis.tracks import MAX_RADIUS, MEMBERS
 from ungrain.filters.collaborative import passes as collaborative
 from ungrain.filters.collaborative.presets import Preset
 from ungrain.filters.core.rings import BORDER, Ring
@@ -37,25 +37,29 @@ def _frame_of(ring: Ring, frame: int) -> np.ndarray:
 
 
 class Recorder:
-    def __init__(self, recipe: Preset) -> None:
-        with mock.patch.object(pipeline, "preset_for", return_value=recipe):
+    def __init__(self, preset: Preset) -> None:
+        with mock.patch.object(pipeline, "preset_for", return_value=preset):
             self._engine = Engine(open_backend("cpu"), Layout(SIDE, SIDE, "yuv", 8, (1, 1)), Options(tune="off"))
         self._seen: dict[int, Seen] = {}
         for plane_pass in self._engine.pipeline.filter.passes[-1]:
             self._listen(plane_pass)
 
     def _listen(self, plane_pass: collaborative.PlanePass) -> None:
-        def keep(jobs, first, table, models, groups):
-            plane_pass.find(jobs, first, table, groups)
-            seen, grid = self._seen[plane_pass.index], plane_pass.tracker.grid(len(jobs))
-            words = groups.backend.to_host(groups, np.uint32)[: grid.rows * len(jobs) * grid.columns * MEMBERS]
-            words = words.reshape(grid.rows, len(jobs), grid.columns, MEMBERS).astype(np.int64)
-            for job, own in zip(jobs, words.swapaxes(0, 1).reshape(len(jobs), -1, MEMBERS), strict=True):
-                seen.members.append(np.stack([job.frame + (own >> 28) - FARTHEST, own >> 14 & 16383, own & 16383], -1))
-                seen.facts.append(np.tile([job.frame, job.members.index(job.frame), len(job.members)], (len(own), 1)))
-                if job.frame not in seen.guide:
-                    seen.guide[job.frame] = _frame_of(plane_pass.guide, job.frame)
-                    seen.models[job.frame] = self._engine.pipeline.analysis.noise.model(job.frame)[plane_pass.index]
+        def keep(grids, first, table, models, groups):
+            plane_pass.find(grids, first, table, groups)
+            seen, grid = self._seen[plane_pass.index], plane_pass.tracker.launch_grid(len(grids))
+            words = groups.backend.to_host(groups, np.uint32)[: grid.rows * len(grids) * grid.columns * MEMBERS]
+            words = words.reshape(grid.rows, len(grids), grid.columns, MEMBERS).astype(np.int64)
+            for grid, own in zip(grids, words.swapaxes(0, 1).reshape(len(grids), -1, MEMBERS), strict=True):
+                seen.members.append(
+                    np.stack([grid.frame + (own >> 28) - MAX_RADIUS, (own >> 14) & 16383, own & 16383], -1)
+                )
+                seen.facts.append(
+                    np.tile([grid.frame, grid.members.index(grid.frame), len(grid.members)], (len(own), 1))
+                )
+                if grid.frame not in seen.guide:
+                    seen.guide[grid.frame] = _frame_of(plane_pass.guide, grid.frame)
+                    seen.models[grid.frame] = self._engine.pipeline.analysis.noise.model(grid.frame)[plane_pass.index]
 
         plane_pass.run = keep
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from fitting.samples import WINDOW_2D, Sample, inverse
 from ungrain.filters.collaborative.gain import ENERGY_FLOOR, LEVELS, MEAN_ENERGY, PLAIN_INPUTS, WEIGHT_OCTAVES
 
-_ONLY_MOVING = {"still", "still_near", "slower", "band"}
+_ONLY_AC = {"dc", "dc_near", "slower", "band"}
 _MIRRORED = torch.eye(8)[[1, 0, 1, 2, 3, 4, 5, 6]] + torch.eye(8)[[1, 2, 3, 4, 5, 6, 7, 6]]
 _NEAR = (torch.kron(_MIRRORED, torch.eye(8)) + torch.kron(torch.eye(8), _MIRRORED)).T
 _FREQUENCY = (torch.arange(8)[:, None] + torch.arange(8)).flatten().float()
@@ -19,8 +19,8 @@ _FREQUENCY = (torch.arange(8)[:, None] + torch.arange(8)).flatten().float()
 
 class Shape(NamedTuple):
     inputs: tuple[str, ...]
-    still: tuple[int, ...]  # hidden layers
-    moving: tuple[int, ...]
+    dc: tuple[int, ...]  # hidden layers
+    ac: tuple[int, ...]
     outputs: int = 1
 
 
@@ -31,18 +31,18 @@ def _rough_log(energy: Tensor) -> Tensor:
 
 def inputs_of(sample: Sample, names: tuple[str, ...]) -> dict[str, Tensor]:
     near = _NEAR.to(sample.noisy.device)
-    found = {"surprise": (sample.noisy - sample.guide) ** 2 + ENERGY_FLOOR}
+    found = {"residual": (sample.noisy - sample.guide) ** 2 + ENERGY_FLOOR}
     for prefix, values in (("", sample.noisy), ("guide_", sample.guide)):
         own = values**2 + ENERGY_FLOOR
         own[:, 0, 0] = MEAN_ENERGY
         found |= {f"{prefix}own": own, f"{prefix}near": own @ near, f"{prefix or 'band_'}total": own.sum(2, True)}
         found[f"{prefix}wide"] = found[f"{prefix}near"] @ near
-    moving = found["guide_own"][:, 1:].sum(1, True)
-    found |= {"moving": moving, "moving_near": moving @ near, "moving_total": moving.sum(2, True)}
-    found |= {"still": found["guide_own"][:, :1], "still_near": found["guide_near"][:, :1]}
+    ac = found["guide_own"][:, 1:].sum(1, True)
+    found |= {"ac": ac, "ac_near": ac @ near, "ac_total": ac.sum(2, True)}
+    found |= {"dc": found["guide_own"][:, :1], "dc_near": found["guide_near"][:, :1]}
     found |= {"slower": found["guide_near"].roll(1, 1), "chroma": sample.chroma, "members": sample.members}
     found |= {"frequency": _FREQUENCY.to(near.device), "band": torch.arange(8.0, device=near.device)[:, None]}
-    found["level"] = (sample.deviation**2).mean(2, True).sqrt().clamp(*LEVELS)
+    found["level"] = (sample.sigma**2).mean(2, True).sqrt().clamp(*LEVELS)
     return {name: (found[name] if name in PLAIN_INPUTS else _rough_log(found[name])).expand_as(own) for name in names}
 
 
@@ -89,41 +89,41 @@ class Pass(nn.Module):
     def __init__(self, shape: Shape, typical: Sample) -> None:
         super().__init__()
         self.shape, seen = shape, inputs_of(typical, shape.inputs)
-        still = [name for name in shape.inputs if name not in _ONLY_MOVING]
-        self.still = _Network(still, shape.still, shape.outputs, slice(0, 1), seen)
-        self.moving = _Network(list(shape.inputs), shape.moving, shape.outputs, slice(1, 8), seen)
+        dc = [name for name in shape.inputs if name not in _ONLY_AC]
+        self.dc = _Network(dc, shape.dc, shape.outputs, slice(0, 1), seen)
+        self.ac = _Network(list(shape.inputs), shape.ac, shape.outputs, slice(1, 8), seen)
         self.slopes = nn.Parameter(torch.tensor([-0.6, 0.0]))
 
-    def _trust(self) -> Tensor:
+    def _weighting(self) -> Tensor:
         """A constant that gives a quiet group, which keeps about 2 and loses about 64, nearly the most weight."""
         return torch.cat([(WEIGHT_OCTAVES[1] - 0.5 - self.slopes[0] - 6 * self.slopes[1])[None], self.slopes])
 
     def forward(self, sample: Sample) -> Tensor:
         """The change to each of the sample's pixels."""
         inputs = inputs_of(sample, self.shape.inputs)
-        outputs = torch.cat([self.still(inputs), self.moving(inputs)], 2)
+        outputs = torch.cat([self.dc(inputs), self.ac(inputs)], 2)
         is_mean = torch.arange(512, device=outputs.device).view(8, 64) == 0
         gain = outputs[:, 0].masked_fill(is_mean, 1)
         change = (gain - 1) * (sample.noisy if self.shape.outputs == 1 else sample.noisy - outputs[:, 1] * sample.guide)
         removed = (inverse(change) ** 2).sum(2, True) + 1
-        trust = self._trust()
-        octaves = trust[0] + trust[1] * (gain**2).sum((1, 2), True).log2() + trust[2] * removed.log2()
+        weighting = self._weighting()
+        octaves = weighting[0] + weighting[1] * (gain**2).sum((1, 2), True).log2() + weighting[2] * removed.log2()
         weight = octaves.clamp(*WEIGHT_OCTAVES).exp2() * WINDOW_2D.to(gain.device)
         sums = [
             torch.zeros_like(sample.wanted).index_add(0, sample.pixel.flatten(), each.flatten())
-            for each in (weight * inverse(change * sample.deviation), weight)
+            for each in (weight * inverse(change * sample.sigma), weight)
         ]
         return sums[0] / sums[1]
 
     def load(self, data: dict) -> None:
-        self.still.load(data["still"])
-        self.moving.load(data["moving"])
-        self.slopes.data = torch.tensor(data["trust"][1:]).to(self.slopes)
+        self.dc.load(data["dc"])
+        self.ac.load(data["ac"])
+        self.slopes.data = torch.tensor(data["weighting"][1:]).to(self.slopes)
 
     def as_json(self) -> dict:
         return {
             "guided": any(name.startswith("guide_") for name in self.shape.inputs),
-            "trust": [round(each, 5) for each in self._trust().tolist()],
-            "still": self.still.as_json(),
-            "moving": self.moving.as_json(),
+            "weighting": [round(each, 5) for each in self._weighting().tolist()],
+            "dc": self.dc.as_json(),
+            "ac": self.ac.as_json(),
         }

@@ -23,12 +23,14 @@ class Sample(NamedTuple):
 
     noisy: torch.Tensor
     guide: torch.Tensor
-    deviation: torch.Tensor  # (groups, 1, 64)
+    sigma: torch.Tensor  # (groups, 1, 64)
     chroma: torch.Tensor  # (groups, 1, 1)
     members: torch.Tensor  # (groups, 1, 1)
     pixel: torch.Tensor  # (groups, 8, 64): where each member's samples lie in the two arrays below
     wanted: torch.Tensor  # the change that would make each pixel clean
-    say: torch.Tensor  # each pixel's share in the loss: little, where groups from outside the region are missed
+    share_of_loss: (
+        torch.Tensor
+    )  # each pixel's share in the loss: little, where groups from outside the region are missed
 
 
 def transform(groups: torch.Tensor) -> torch.Tensor:
@@ -62,19 +64,19 @@ def cut(seen: Seen, clean: Clip, noisy: Clip, plane: int, size: int, random: np.
     brightness = values.mean((1, 2))
     if plane:
         means = noisy[0].reshape(frames, rows // 4, 8, columns // 4, 8).mean((2, 4))
-        brightness = means[reference[:, 0], reference[:, 1] + 3 >> 2, reference[:, 2] + 3 >> 2]
+        brightness = means[reference[:, 0], (reference[:, 1] + 3) >> 2, (reference[:, 2] + 3) >> 2]
     knots = np.maximum(1 - np.abs(brightness[:, None] / CURVE_STEP - np.arange(SHARES_START - CURVE_START)), 0)
     level = (models[:, CURVE_START:SHARES_START] * knots).sum(1)
     bands = models[:, :CURVE_START].reshape(-1, 8, 8).swapaxes(1, 2).reshape(-1, 1, 64)
-    deviation = torch.tensor(bands * level[:, None, None], dtype=torch.float32)
-    say = share[pixels] ** 4
+    sigma = torch.tensor(bands * level[:, None, None], dtype=torch.float32)
+    share_of_loss = share[pixels] ** 4
     return Sample(
-        transform(torch.tensor(values)) / deviation,
-        transform(torch.tensor(guide)) / deviation,
-        deviation,
+        transform(torch.tensor(values)) / sigma,
+        transform(torch.tensor(guide)) / sigma,
+        sigma,
         torch.full((len(chosen), 1, 1), float(plane > 0)),
         torch.tensor(facts[:, 2, None, None], dtype=torch.float32),
         torch.tensor(pixel.reshape(places.shape), dtype=torch.int32),
         torch.tensor(clean[plane].ravel()[pixels].astype(np.float32) - noisy[plane].ravel()[pixels]),
-        torch.tensor(say / say.sum(), dtype=torch.float32),
+        torch.tensor(share_of_loss / share_of_loss.sum(), dtype=torch.float32),
     )

@@ -19,9 +19,9 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _PLANES = (0, 0, 0, 0, 0, 0, 1, 2)  # the score weighs luma 6 to 1 to 1
 
 
-def _gather_some(recipe: Preset, footage: list[clips.Clip], seeds: range, groups: int) -> list[list[np.ndarray]]:
+def _gather_some(preset: Preset, footage: list[clips.Clip], seeds: range, groups: int) -> list[list[np.ndarray]]:
     torch.set_num_threads(1)
-    record, found = Recorder(recipe), []
+    record, found = Recorder(preset), []
     for seed in seeds:
         clean, noisy = clips.pair(footage[seed % len(footage)], seed)
         seen, random = record(noisy), np.random.default_rng(seed)
@@ -33,14 +33,14 @@ def _stay_on_one_core(cores: multiprocessing.Queue) -> None:
     os.sched_setaffinity(0, {cores.get()})
 
 
-def gather(recipe: Preset, footage: list[clips.Clip], seeds: range, groups: int) -> list[Sample]:
+def gather(preset: Preset, footage: list[clips.Clip], seeds: range, groups: int) -> list[Sample]:
     """Samples for the recipe's last pass, eight from each seed."""
     context, workers = multiprocessing.get_context("spawn"), len(os.sched_getaffinity(0))
     cores = context.Queue()
     for core in os.sched_getaffinity(0):
         cores.put(core)
     with ProcessPoolExecutor(workers, context, _stay_on_one_core, (cores,)) as pool:
-        parts = [pool.submit(_gather_some, recipe, footage, seeds[at::workers], groups) for at in range(workers)]
+        parts = [pool.submit(_gather_some, preset, footage, seeds[at::workers], groups) for at in range(workers)]
         return [Sample(*(torch.from_numpy(x).to(DEVICE) for x in each)) for part in parts for each in part.result()]
 
 
@@ -52,7 +52,9 @@ def _joined(batch: list[Sample]) -> Sample:
 
 def _psnr(model: Pass, batch: list[Sample]) -> torch.Tensor:
     joined = _joined(batch)
-    errors = ((model(joined) - joined.wanted) ** 2 * joined.say).split([len(sample.wanted) for sample in batch])
+    errors = ((model(joined) - joined.wanted) ** 2 * joined.share_of_loss).split(
+        [len(sample.wanted) for sample in batch]
+    )
     # The constant stands for rounding, and keeps a blank region from counting for more than the rest.
     return 10 * torch.log10(255**2 / (torch.stack([each.sum() for each in errors]) + 0.5)).mean()
 

@@ -117,7 +117,7 @@ def test_a_moving_object_leaves_no_trail(speed):
         assert abs(error[:-distance][path[distance:] & ~path[:-distance]].mean()) < 1
 
 
-@pytest.mark.parametrize(("frames", "speed"), [(12, 1), (12, 0), (1, 0)], ids=["pan", "held", "still"])
+@pytest.mark.parametrize(("frames", "speed"), [(12, 1), (12, 0), (1, 0)], ids=["pan", "held", "dc"])
 def test_clean_footage_is_almost_untouched(frames, speed):
     clip = noisy(pan(frames, speed=speed), 0)
     assert psnr(clip, denoise(clip)) > 45

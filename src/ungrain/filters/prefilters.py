@@ -8,14 +8,14 @@ from ungrain._errors import OptionError
 
 
 class Bilateral(NamedTuple):
-    spatial: float  # a deviation in pixels
-    range: float  # a deviation in 8-bit units
+    spatial: float  # a sigma in pixels
+    range: float  # a sigma in 8-bit units
 
 
 class Pilot(NamedTuple):
     """A first pass of NL-means within the frame, at `scale` times the strength."""
 
-    scale: float = 0.7  # at full strength the guide loses detail that matching needs
+    scale: float = 0.7  # set by hand: at full strength the guide loses detail that matching needs
 
 
 Prefilter: TypeAlias = Bilateral | Pilot

@@ -138,7 +138,7 @@ def test_gray_gets_no_colour_grain(tmp_path):
     assert strength(only) == pytest.approx(5, rel=0.15)
 
 
-@pytest.mark.parametrize(("target", "averaged"), [("out.y4m", 1), ("out.mkv", 4)])
+@pytest.mark.parametrize(("target", "averaged"), [("out.y4m", 1), ("out.mkv", 16 / 3)])
 def test_rgb_is_measured_as_the_yuv_that_will_be_encoded(cpu, target, averaged):
     layout = Layout(96, 72, "rgb", full_range=True)
     info = VideoInfo(layout=layout, rate=Fraction(25), time_base=Fraction(1, 25), range=FULL_RANGE)

@@ -80,5 +80,5 @@ def test_a_given_strength_needs_no_analysis_and_no_other_frame(cpu):
 def test_a_given_strength_with_a_temporal_radius_measures_and_reports_no_noise(cpu):
     engine = Engine(cpu, Layout(16, 16), Options(algorithm="nlmeans", strength=3, temporal_radius=1))
     assert len(list(engine.run(zip(plain.noisy(plain.panning(3, 16, 16), 3))))) == 3
-    assert "survey" not in {each.trace.name for each in engine.launcher.launches.values()}
+    assert "sample_noise" not in {each.trace.name for each in engine.launcher.launches.values()}
     assert engine.scenes == []

@@ -15,7 +15,7 @@ from ungrain.filters.core.planes import BYTES, Samples, planes_of
 from ungrain.filters.core.rings import BORDER, Ring
 from ungrain.filters.nlmeans import blend
 from ungrain.filters.nlmeans.blend import Weights
-from ungrain.filters.nlmeans.canvas import PaddedPlane
+from ungrain.filters.nlmeans.padding import PaddedPlane
 from ungrain.filters.nlmeans.passes import Blender, Tracks, frame_table
 
 FLOATS = Samples("float32")
@@ -36,22 +36,22 @@ def frames_of(backend, ring):
     return host[BORDER : BORDER + ring.height, :, BORDER : BORDER + ring.width].transpose(1, 0, 2)
 
 
-def canvas_of(launcher, frames, reach, samples=BYTES):
-    canvas = PaddedPlane(ring_of(launcher.backend, frames, samples), 0, reach)
-    canvas.ring.allocate(launcher.backend, len(frames))
-    canvas.prepare(launcher)
-    canvas.fill(range(len(frames)))
-    return canvas
+def padded_of(launcher, frames, reach, samples=BYTES):
+    padded = PaddedPlane(ring_of(launcher.backend, frames, samples), 0, reach)
+    padded.ring.allocate(launcher.backend, len(frames))
+    padded.prepare(launcher)
+    padded.fill(range(len(frames)))
+    return padded
 
 
-def blended(backend, clip, guide, radii, deviations, weights, tracks=None):
+def blended(backend, clip, guide, radii, sigmas, weights, tracks=None):
     """The middle frame, drawn from all of them."""
     launcher, (count, height, width), middle = Launcher(backend), clip.shape, len(clip) // 2
-    noisy = canvas_of(launcher, clip, sum(radii) + 8)
-    matched = noisy if guide is None else canvas_of(launcher, guide, sum(radii) + 8)
+    noisy = padded_of(launcher, clip, sum(radii) + 8)
+    matched = noisy if guide is None else padded_of(launcher, guide, sum(radii) + 8)
     output = Ring(backend, width, height, 1, FLOATS)
     blender = Blender(launcher, planes_of(Layout(width, height))[0], noisy, matched, output, *radii, tracks)
-    table = frame_table(np.array(deviations, np.float32), [[each - middle for each in range(count)]])
+    table = frame_table(np.array(sigmas, np.float32), [[each - middle for each in range(count)]])
     blender.run(range(middle, middle + 1), table, weights)
     return frames_of(backend, output)[0]
 
@@ -62,13 +62,13 @@ def assert_close(found, expected):
 
 
 @pytest.mark.parametrize(("element", "size"), [("uint8", (1, 1)), ("uint8", (11, 21)), ("uint16", (16, 24))])
-def test_a_canvas_is_the_scaled_picture_with_its_edges_repeated(backend, element, size):
+def test_a_padded_is_the_scaled_picture_with_its_edges_repeated(backend, element, size):
     frames = np.random.default_rng(0).integers(np.iinfo(element).max, size=(2, *size)).astype(element)
-    canvas = canvas_of(Launcher(backend), frames, 9, Samples(element, 0.25))
-    beyond = canvas.ring.width - size[1] - canvas.margin
-    expected = np.pad(frames * 0.25, [(0, 0), (canvas.margin,) * 2, (canvas.margin, beyond)], "edge")
-    assert canvas.margin >= 9
-    np.testing.assert_array_equal(frames_of(backend, canvas.ring), expected)
+    padded = padded_of(Launcher(backend), frames, 9, Samples(element, 0.25))
+    beyond = padded.ring.width - size[1] - padded.margin
+    expected = np.pad(frames * 0.25, [(0, 0), (padded.margin,) * 2, (padded.margin, beyond)], "edge")
+    assert padded.margin >= 9
+    np.testing.assert_array_equal(frames_of(backend, padded.ring), expected)
 
 
 @pytest.mark.parametrize(("radii", "size"), [((0, 2), (9, 17)), ((1, 1), (3, 2)), ((1, 3), (21, 37))])

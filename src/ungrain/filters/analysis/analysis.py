@@ -15,7 +15,7 @@ from ungrain.filters.core.rings import PATCH
 from ungrain.filters.core.schedule import Schedule
 from ungrain.filters.core.stage import Read, Stage
 
-_MAX_DY = 192  # rows that a track may move: set by hand, as the most that leaves a band of 8-bit 4K its full size
+_MAX_DY = 192  # rows that a track may move: what `_max_dy` allows 8-bit frames 3840 wide
 _MAX_PIXELS_SEARCHED = 16_000_000  # beyond this, the motion field of the finest level is too large to bind
 
 # The limit on tracks must not follow the batch, so it is derived for a ring with generous dimensions.

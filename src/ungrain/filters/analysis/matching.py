@@ -10,7 +10,7 @@ from ungrain.filters.core.rings import PATCH, Frames
 from ungrain.lanes import Block, Value
 
 RING = ((-1, 0), (1, 0), (0, -1), (0, 1), (-1, -1), (1, -1), (-1, 1), (1, 1))
-_FARTHEST_PENALISED = 4
+_MAX_PENALISED = 4  # pixels, set by hand: beyond that a candidate is other motion, and no jitter
 
 
 class Point(NamedTuple):
@@ -19,10 +19,10 @@ class Point(NamedTuple):
 
     @staticmethod
     def unpacked(word: Value) -> Point:
-        return Point(word << 16 >> 16, word >> 16)
+        return Point((word << 16) >> 16, word >> 16)
 
     def packed(self) -> Value:
-        return self.x & 0xFFFF | self.y << 16
+        return (self.x & 0xFFFF) | (self.y << 16)
 
     def plus(self, other: Point) -> Point:
         return Point(self.x + other.x, self.y + other.y)
@@ -40,12 +40,12 @@ class Point(NamedTuple):
 def by_lane(offsets: Sequence[tuple[int, int]]) -> Point:
     """Give each lane its own small offset, from -8 to 7 each way, unpacked from one constant an axis."""
 
-    def spread(numbers: Sequence[int]) -> Value:
-        word = sum((number & 15) << 4 * (7 - lane) for lane, number in enumerate(numbers))
-        return (word - (word >> 31 << 32)) << lanes.lane() * 4 >> 28
+    def by_nibble(numbers: Sequence[int]) -> Value:
+        word = sum((number & 15) << (4 * (7 - lane)) for lane, number in enumerate(numbers))
+        return ((word - ((word >> 31) << 32)) << (lanes.lane() * 4)) >> 28
 
-    across, down = zip(*offsets, strict=True)
-    return Point(spread(across), spread(down))
+    xs, ys = zip(*offsets, strict=True)
+    return Point(by_nibble(xs), by_nibble(ys))
 
 
 class Match(NamedTuple):
@@ -78,9 +78,9 @@ class Matcher:
     def best(self, start: Value, candidates: Point, expected: Point) -> Match:
         """The cheapest of the lanes' candidates; the lowest lane wins a tie."""
         distance = abs(candidates.x - expected.x) + abs(candidates.y - expected.y)
-        factor = 256 + lanes.minimum(distance, _FARTHEST_PENALISED) * self._penalty
+        factor = 256 + lanes.minimum(distance, _MAX_PENALISED) * self._penalty
         cost = (self.difference(start, candidates) + 1) * factor
-        key = lanes.min_across(cost << 3 | lanes.lane())
+        key = lanes.min_across((cost << 3) | lanes.lane())
         return Match(key >> 3, Point.unpacked(lanes.from_lane(candidates.packed(), key & 7)))
 
     def refined(self, start: Value, match: Match, expected: Point, low: Point, high: Point) -> Match:

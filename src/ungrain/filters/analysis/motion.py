@@ -1,4 +1,4 @@
-"""Motion between adjacent frames, both ways, from coarse to fine: one vector for each 8x8 cell."""
+"""Hierarchical block-matching motion estimation between adjacent frames, both ways: a vector for each 8x8 cell."""
 
 from __future__ import annotations
 
@@ -14,10 +14,11 @@ from ungrain.lanes import Int, Memory, Value
 VECTORS = Samples("int32")
 BRIGHTNESS_LEVEL = 3  # a sample of this level is the mean of one patch of the picture
 
+# The window, the penalty and the search range were tuned by hand on the clips of docs/quality.md.
 _WINDOW = 16
 _PENALTY = 3
 _TOP_ROWS = 6  # how far up and down the coarsest level is searched; across, it is -7 to 8
-_WIDEST_TOP = 320
+_MAX_TOP_WIDTH = 320
 _NEIGHBOURS = ((0, 0), (-1, 0), (1, 0), (0, -1), (0, 1), (-1, -1), (1, 1), (0, 0))  # the last lane tries no motion
 
 
@@ -27,39 +28,39 @@ def halve(
     columns: Int,
     count: Int,
     fine: Memory,
-    fine_cursor: Int,
+    fine_descriptor: Int,
     coarse: Memory,
-    cursor: Int,
+    descriptor: Int,
     width: Int,
     height: Int,
 ) -> None:
     """Fill a tile of the coarser level, `width` by `height`, with 2x2 means. Its border repeats its edge."""
     column, row, frame = locate(top, columns, count)
     x, y = column * PATCH - BORDER, row * PATCH - BORDER
-    source, target = Frames(fine, fine_cursor), Frames(coarse, cursor)
+    source, target = Frames(fine, fine_descriptor), Frames(coarse, descriptor)
     pairs = fine.view("uint16")
     starts = [
-        source.start(frame) + lanes.clamp(y + down, 0, height - 1) * 2 * source.stride >> 1 for down in range(PATCH)
+        (source.start(frame) + lanes.clamp(y + dy, 0, height - 1) * 2 * source.stride) >> 1 for dy in range(PATCH)
     ]
     below = source.stride >> 1
 
     def store(rows: list[tuple[Value, Value]]) -> None:
-        means = [(a & 255) + (a >> 8) + (b & 255) + (b >> 8) + 2 >> 2 for a, b in rows]
+        means = [((a & 255) + (a >> 8) + (b & 255) + (b >> 8) + 2) >> 2 for a, b in rows]
         target.store_patch(target.index(frame, x, y), means)
 
     inside = (x >= 0) & (x + PATCH <= width)
     with lanes.when(inside):
         store([(pairs.row(at + x), pairs.row(at + x + below)) for at in starts])
     with lanes.when(~inside):
-        across = lanes.clamp(x + lanes.lane(), 0, width - 1)
-        store([(pairs[at + across], pairs[at + across + below]) for at in starts])
+        clamped = lanes.clamp(x + lanes.lane(), 0, width - 1)
+        store([(pairs[at + clamped], pairs[at + clamped + below]) for at in starts])
 
 
 def luma_beneath(
     pyramid_level: Frames, frames: Value, patches: Point, shift: tuple[Value, Value], lane: Value
 ) -> Value:
     """The brightness under one lane's patch, in a plane subsampled by `shift`."""
-    x, y = (corner + 3 << by >> BRIGHTNESS_LEVEL for corner, by in zip(patches, shift, strict=True))
+    x, y = (((corner + 3) << by) >> BRIGHTNESS_LEVEL for corner, by in zip(patches, shift, strict=True))
     return pyramid_level.memory[lanes.from_lane(pyramid_level.index(frames, x, y), lane)].to_float()
 
 
@@ -76,36 +77,36 @@ def search(
     columns: Int,
     count: Int,
     pictures: Memory,
-    picture_cursor: Int,
+    picture_descriptor: Int,
     width: Int,
     height: Int,
-    drift: Int,
+    max_dy: Int,
     guesses: Memory,
-    guess_cursor: Int,
+    guess_descriptor: Int,
     coarser: Int,
     field: Memory,
-    field_cursor: Int,
+    field_descriptor: Int,
     *,
     guided: bool,
 ) -> None:
-    """Find one cell's vector. Even jobs look from a frame back to the one before it, odd jobs the other way.
+    """Find one cell's vector. Even slots look from a frame back to the one before it, odd slots the other way.
 
     A `guided` search tries nearby vectors of an earlier field, which is `coarser` by 0 or 1 levels, then one pixel
     around the best. The other kind tries every position in reach.
     """
-    column, row, job = locate(top, columns, count)
-    frames = Frames(pictures, picture_cursor)
-    forward = job & 1
+    column, row, slot = locate(top, columns, count)
+    frames = Frames(pictures, picture_descriptor)
+    forward = slot & 1
     here = Point(column * PATCH, row * PATCH)
-    matcher = Matcher(frames, (job >> 1) - forward, here, _WINDOW, _PENALTY)
-    other = frames.start((job >> 1) - 1 + forward)
-    low = Point(here.x & 0, lanes.maximum(here.y - drift, 0))
-    high = Point(width - 1 & -PATCH, lanes.minimum(here.y + drift, height - 1 & -PATCH))
+    matcher = Matcher(frames, (slot >> 1) - forward, here, _WINDOW, _PENALTY)
+    other = frames.start((slot >> 1) - 1 + forward)
+    low = Point(here.x & 0, lanes.maximum(here.y - max_dy, 0))
+    high = Point((width - 1) & -PATCH, lanes.minimum(here.y + max_dy, (height - 1) & -PATCH))
     if guided:
-        earlier, offsets = Frames(guesses, guess_cursor, "int32"), by_lane(_NEIGHBOURS)
-        x = lanes.clamp((column >> coarser) + offsets.x, 0, high.x >> 3 + coarser)
-        y = lanes.clamp((row >> coarser) + offsets.y, 0, height - 1 >> 3 + coarser)
-        guess = Point.unpacked(lanes.where(lanes.lane() < 7, earlier.memory[earlier.index(job, x, y)], 0))
+        earlier, offsets = Frames(guesses, guess_descriptor, "int32"), by_lane(_NEIGHBOURS)
+        x = lanes.clamp((column >> coarser) + offsets.x, 0, high.x >> (3 + coarser))
+        y = lanes.clamp((row >> coarser) + offsets.y, 0, (height - 1) >> (3 + coarser))
+        guess = Point.unpacked(lanes.where(lanes.lane() < 7, earlier.memory[earlier.index(slot, x, y)], 0))
         guess = Point(guess.x << coarser, guess.y << coarser)
         expected = here.plus(Point(_median_of_five(guess.x), _median_of_five(guess.y)))
         match = matcher.best(other, here.plus(guess).clamped(low, high), expected)
@@ -118,8 +119,8 @@ def search(
             position.value = lanes.where(match.cost < cheapest.value, match.position.packed(), position.value)
             cheapest.value = lanes.minimum(match.cost, cheapest.value)
         found = Point.unpacked(position.value)
-    vectors = Frames(field, field_cursor, "int32")
-    vectors.memory[vectors.index(job, column, row)] = found.minus(here).packed()
+    vectors = Frames(field, field_descriptor, "int32")
+    vectors.memory[vectors.index(slot, column, row)] = found.minus(here).packed()
 
 
 class Motion(Stage):
@@ -134,7 +135,7 @@ class Motion(Stage):
         """`luma` has 8 bits. `rounds` is the number of searches on each level from the finest up; the last repeats."""
         self.max_dy = max_dy
         self.pyramid: list[RingStream] = [luma]
-        while len(self.pyramid) <= BRIGHTNESS_LEVEL or self.pyramid[-1].width > _WIDEST_TOP:
+        while len(self.pyramid) <= BRIGHTNESS_LEVEL or self.pyramid[-1].width > _MAX_TOP_WIDTH:
             finer = self.pyramid[-1]
             self.pyramid.append(RingStream(-(-finer.width // 2), -(-finer.height // 2), extra=1))
         self.brightness = self.pyramid[BRIGHTNESS_LEVEL]
@@ -167,13 +168,13 @@ class Motion(Stage):
             self._halve(grid, *fine.at(frames.start), *coarse.whole(frames.start), coarse.width, coarse.height)
         guess_level, guesses = self._searches[-1]  # the first search reads no guesses
         for number, (level, field) in enumerate(self._searches):
-            picture, drift = self.pyramid[level], self.max_dy >> level
+            picture, max_dy = self.pyramid[level], self.max_dy >> level
             self._search[number > 0](
-                Grid(field.width, field.height, 2 * len(pairs), drift + BORDER),
+                Grid(field.width, field.height, 2 * len(pairs), max_dy + BORDER),
                 *picture.at(pairs.start),
                 picture.width,
                 picture.height,
-                drift,
+                max_dy,
                 *guesses.whole(2 * pairs.start),
                 guess_level - level,
                 *field.whole(2 * pairs.start),

@@ -1,9 +1,12 @@
 """The kernels that gather evidence about noise from a sparse grid of tracks.
 
-Each coefficient gives a *reading* of its band's variance, and a *doubt*: the energy of other coefficients, whose
-noise is independent of the reading's but which swell with the same texture and motion. Readings are averaged with
-weights that fall steeply with doubt, for each band and brightness. There are two *views*: through time (0), which
-tells noise from texture, and within one frame (1), for stills and for noise that a codec froze.
+Each coefficient gives a sample of its band's variance, and a *texture* energy: that of other coefficients, whose
+noise is independent of the sample's but which swell with the same detail and motion. Samples are averaged with
+weights that fall steeply with texture, for each band and brightness. There are two estimators: a temporal one (0),
+which tells noise from texture, and a spatial one (1), for stills and for noise that a codec froze.
+
+The mixes of bands in the texture (0.1, 0.5, 0.6), the weights' sixth power and clamp, and the quantile were
+tuned by hand on the clips of docs/quality.md. Levels under 24 and over 228 are within 8 of video black and white.
 """
 
 from __future__ import annotations
@@ -13,24 +16,24 @@ from numpy.typing import NDArray
 
 from ungrain import lanes
 from ungrain.filters.analysis.motion import luma_beneath
-from ungrain.filters.analysis.tracks import MEMBERS, JobRow, group_index, members_of
+from ungrain.filters.analysis.tracks import MEMBERS, GridRow, group_index, members_of
 from ungrain.filters.core import dct
 from ungrain.filters.core.bands import near, total
 from ungrain.filters.core.rings import PATCH, Frames, locate
 from ungrain.lanes import LANES, Float, Int, Local, Memory, Value, Variable
 
-VIEWS = 2
+ESTIMATORS = 2
 BRIGHTNESS_BINS = 16
-DOUBT_BINS = 128  # four an octave, from MIN_DOUBT up
-MIN_DOUBT = 2.0**-12
-QUIET_SHARE = 0.05  # groups below this quantile of doubt weigh no more for it, so that a few odd ones cannot rule
-MAX_GROUPS = 2048  # in one plane at one site
+TEXTURE_BINS = 128  # four an octave, from MIN_DOUBT up
+MIN_TEXTURE = 2.0**-12
+TEXTURE_QUANTILE = 0.05  # groups below this quantile of texture weigh no more, so that a few odd ones cannot rule
+MAX_GROUPS = 2048  # in one plane in one measurement
 CHUNKS = 32
 
-# A *sheet* is one view of one plane at one site. Sizes are in words.
-RECORD = 136  # a group's 64 doubts, 64 readings, and brightness bin (-1 if it is of no use)
-HISTOGRAM = BRIGHTNESS_BINS * DOUBT_BINS
-SUMS = BRIGHTNESS_BINS * 3 * 64  # of weights, weighted readings and weighted doubts
+# A histogram *slot* is one estimator of one plane in one measurement. Sizes are in words.
+RECORD = 136  # a group's 64 textures, 64 variances, and brightness bin (-1 if it is of no use)
+HISTOGRAM = BRIGHTNESS_BINS * TEXTURE_BINS
+SUMS = BRIGHTNESS_BINS * 3 * 64  # of weights, weighted variances and weighted textures
 RESULT = SUMS + BRIGHTNESS_BINS  # then the number of groups in each bin
 
 _TRANSFORM = 80
@@ -38,20 +41,20 @@ _MIN_BITS = (127 - 12) << 23
 
 
 def temporal_transforms() -> NDArray[np.float32]:
-    """For groups of 0 to 8 members: their DCT as an 8x8 matrix, then each band's share in doubts and in readings."""
+    """For groups of 0 to 8 members: their DCT as an 8x8 matrix, then each band's share in textures and in variances."""
     table = np.zeros((MEMBERS + 1, 10, MEMBERS), np.float32)
     for members in range(2, MEMBERS + 1):
         band, member = np.ogrid[:members, :members]
         matrix = np.cos((2 * member + 1) * band * np.pi / (2 * members))
         table[members, :members, :members] = matrix / np.linalg.norm(matrix, axis=1, keepdims=True)
-        read = [4, 6, 7] if members == MEMBERS else range(members - 1 - (members > 4), members)
-        doubted = np.array([0.5] + [float(each not in read) for each in range(1, members)])
-        table[members, 8, :members] = doubted / doubted.sum()
-        table[members, 9, read] = 1 / len(read)
+        sampled = [4, 6, 7] if members == MEMBERS else range(members - 1 - (members > 4), members)
+        textured = np.array([0.5] + [float(each not in sampled) for each in range(1, members)])
+        table[members, 8, :members] = textured / textured.sum()
+        table[members, 9, sampled] = 1 / len(sampled)
     return table
 
 
-def _has_still_line(differences: list[Value]) -> Value:
+def _has_frozen_line(differences: list[Value]) -> Value:
     """Whether a whole row or column of these absolute differences is zero."""
     return lanes.min_across(lanes.minimum(total(differences), total(lanes.transpose(differences)))) == 0.0
 
@@ -62,50 +65,50 @@ def _is_frozen(source: Frames, indices: Value, members: Value, texture_moved: Va
     Texture that moves with no change at all is not frozen noise but a clean picture.
     """
     overall = Local(PATCH)
-    for down in range(PATCH):
-        overall[down] = 0.0
+    for dy in range(PATCH):
+        overall[dy] = 0.0
     least, summed = Variable(1e30), Variable(0.0)
     for member in lanes.loop(1, members):
         before, after = (source.patch(lanes.from_lane(indices, each)) for each in (member - 1, member))
         steps = [abs(a - b).to_float() for a, b in zip(before, after, strict=True)]
-        for down, step in enumerate(steps):
-            overall[down] += step
+        for dy, step in enumerate(steps):
+            overall[dy] += step
         size = lanes.sum_across(total(steps))
         least.value, summed.value = lanes.minimum(least.value, size), summed.value + size
     uneven = least.value * (members - 1).to_float() < 0.25 * summed.value
     clean = texture_moved & (summed.value == 0.0)
-    return (uneven | _has_still_line([overall[down] for down in range(PATCH)])) & ~clean
+    return (uneven | _has_frozen_line([overall[dy] for dy in range(PATCH)])) & ~clean
 
 
 def _has_flat_line(rows: list[Value]) -> Value:
     columns = lanes.transpose(rows)
-    down, across = (total([abs(each - lines[0]) for each in lines[1:]]) for lines in (rows, columns))
-    return lanes.min_across(lanes.minimum(down, across)).to_float() == 0.0
+    by_row, by_column = (total([abs(each - lines[0]) for each in lines[1:]]) for lines in (rows, columns))
+    return lanes.min_across(lanes.minimum(by_row, by_column)).to_float() == 0.0
 
 
-def _record(records: Memory, at: Value, counts: Memory, sheet: Value, doubts: list[Value], bin_: Value) -> None:
-    for across, doubt in enumerate(doubts):
-        records.store_row(at + across * 8, doubt + MIN_DOUBT)
+def _record(records: Memory, at: Value, counts: Memory, slot: Value, textures: list[Value], bin_: Value) -> None:
+    for u, texture in enumerate(textures):
+        records.store_row(at + u * 8, texture + MIN_TEXTURE)
     records.view("int32")[at + 128] = bin_
-    mean = lanes.fma(lanes.sum_across(total(doubts)), 1 / 64, MIN_DOUBT)
-    rank = lanes.clamp(mean.bits() - _MIN_BITS >> 21, 0, DOUBT_BINS - 1)
+    mean = lanes.fma(lanes.sum_across(total(textures)), 1 / 64, MIN_TEXTURE)
+    rank = lanes.clamp((mean.bits() - _MIN_BITS) >> 21, 0, TEXTURE_BINS - 1)
     with lanes.when(bin_ >= 0):
-        counts.view("int32").add(sheet * HISTOGRAM + bin_ * DOUBT_BINS + rank, 1)
+        counts.view("int32").add(slot * HISTOGRAM + bin_ * TEXTURE_BINS + rank, 1)
 
 
 @lanes.kernel
-def survey(
+def sample_noise(
     top: Int,
     columns: Int,
     count: Int,
-    jobs: Memory,
+    grids: Memory,
     groups: Memory,
     transforms: Memory,
     noisy: Memory,
-    noisy_cursor: Int,
+    noisy_descriptor: Int,
     scale: Float,
     brightness: Memory,
-    brightness_cursor: Int,
+    brightness_descriptor: Int,
     shift_x: Int,
     shift_y: Int,
     chroma: Int,
@@ -115,98 +118,102 @@ def survey(
     *,
     element: str,
 ) -> None:
-    """Write one group's record in each view, and count it by brightness and mean doubt."""
+    """Write one group's record for each estimator, and count it by brightness and mean texture."""
     column, row, number = locate(top, columns, count)
-    job, source = JobRow(jobs, number), Frames(noisy, noisy_cursor, element)
+    grid, source = GridRow(grids, number), Frames(noisy, noisy_descriptor, element)
     position, distance = members_of(groups.view("int32").row(group_index(column, row, number, columns, count)))
-    indices = source.index(job.frame + distance, *position)
+    indices = source.index(grid.frame + distance, *position)
     bands = Local(64)
     for member in lanes.loop(MEMBERS):
-        for across, band in enumerate(dct.forward_patch(source.patch(lanes.from_lane(indices, member)))):
-            bands[member * 8 + across] = band * (dct.patch_scales(across) * scale)
+        for u, band in enumerate(dct.forward_patch(source.patch(lanes.from_lane(indices, member)))):
+            bands[member * 8 + u] = band * (dct.patch_scales(u) * scale)
     under = luma_beneath(
-        Frames(brightness, brightness_cursor), job.frame + distance, position, (shift_x, shift_y), job.place
+        Frames(brightness, brightness_descriptor), grid.frame + distance, position, (shift_x, shift_y), grid.place
     )
-    level = lanes.where(chroma == 1, under, lanes.from_lane(bands[job.place * 8], 0) * 0.125)
+    level = lanes.where(chroma == 1, under, lanes.from_lane(bands[grid.place * 8], 0) * 0.125)
     bin_ = lanes.clamp(level * (BRIGHTNESS_BINS / 256), 0.0, BRIGHTNESS_BINS - 1.0).truncate()
-    sheet = (job.model + plane) * VIEWS
-    at = (sheet * MAX_GROUPS + row * columns + column) * RECORD
+    slot = (grid.model + plane) * ESTIMATORS
+    at = (slot * MAX_GROUPS + row * columns + column) * RECORD
 
-    weights, doubted = job.members * _TRANSFORM, Local(8)
-    for each_across in lanes.loop(8):
-        doubt, reading = (Variable(0.0, varying=True) for _ in range(2))
-        for band in lanes.loop(job.members):
-            value = total([bands[m * 8 + each_across] * transforms[weights + band * 8 + m] for m in range(MEMBERS)])
+    weights, textured = grid.members * _TRANSFORM, Local(8)
+    for each_u in lanes.loop(8):
+        texture, variance = (Variable(0.0, varying=True) for _ in range(2))
+        for band in lanes.loop(grid.members):
+            value = total([bands[m * 8 + each_u] * transforms[weights + band * 8 + m] for m in range(MEMBERS)])
             energy = value * value
-            # Patches' means are left out of the doubt, or a fade or a flash would cast doubt on everything.
-            doubted_energy = lanes.where(each_across + lanes.lane() == 0, 0.0, energy)
-            doubt.value = lanes.fma(doubted_energy, transforms[weights + 64 + band], doubt.value)
-            reading.value = lanes.fma(energy, transforms[weights + 72 + band], reading.value)
-        doubted[each_across] = doubt.value
-        records.store_row(at + 64 + each_across * 8, reading.value)
-    own = [doubted[across] for across in range(8)]
+            # Patches' means are left out of the texture, or a fade or a flash would make everything look textured.
+            textured_energy = lanes.where(each_u + lanes.lane() == 0, 0.0, energy)
+            texture.value = lanes.fma(textured_energy, transforms[weights + 64 + band], texture.value)
+            variance.value = lanes.fma(energy, transforms[weights + 72 + band], variance.value)
+        textured[each_u] = texture.value
+        records.store_row(at + 64 + each_u * 8, variance.value)
+    own = [textured[u] for u in range(8)]
     mean = lanes.sum_across(total(own)) * (0.5 / 64)
-    doubts = [lanes.fma(each + around, 0.1, mean) for each, around in zip(own, near(own), strict=True)]
-    flat = _has_flat_line(source.patch(lanes.from_lane(indices, job.place)))
+    textures = [lanes.fma(each + around, 0.1, mean) for each, around in zip(own, near(own), strict=True)]
+    flat = _has_flat_line(source.patch(lanes.from_lane(indices, grid.place)))
     moved = lanes.min_across(position.packed()) != lanes.max_across(position.packed())
-    frozen = _is_frozen(source, indices, job.members, moved & ~flat)
-    _record(records, at, counts, sheet, doubts, lanes.where(frozen, -1, bin_))
+    frozen = _is_frozen(source, indices, grid.members, moved & ~flat)
+    _record(records, at, counts, slot, textures, lanes.where(frozen, -1, bin_))
 
     at += MAX_GROUPS * RECORD
-    own = [bands[job.place * 8 + across] * bands[job.place * 8 + across] for across in range(8)]
+    own = [bands[grid.place * 8 + u] * bands[grid.place * 8 + u] for u in range(8)]
     own[0] = lanes.where(lanes.lane() == 0, lanes.from_lane(own[1], 1), own[0])
-    for across, reading_in_frame in enumerate(own):
-        records.store_row(at + 64 + across * 8, reading_in_frame)
+    for u, energy_in_frame in enumerate(own):
+        records.store_row(at + 64 + u * 8, energy_in_frame)
     whole = lanes.sum_across(total(own))
-    doubts = [lanes.fma(around, 0.1, (whole - each) * (0.6 / 63)) for each, around in zip(own, near(own), strict=True)]
+    textures = [
+        lanes.fma(around, 0.1, (whole - each) * (0.6 / 63)) for each, around in zip(own, near(own), strict=True)
+    ]
     # Flat black or white is a bar or a clipped highlight, and a patch that is flat in part lies on the edge of one.
     # Any other flat colour is evidence of a clean picture.
     blank = flat & ((level < 24.0) | (level > 228.0) | (whole > 64.0))
-    _record(records, at, counts, sheet + 1, doubts, lanes.where(blank, -1, bin_))
+    _record(records, at, counts, slot + 1, textures, lanes.where(blank, -1, bin_))
 
 
 @lanes.kernel
-def quiet_doubt(top: Int, columns: Int, count: Int, counts: Memory, quiet: Memory, results: Memory, first: Int) -> None:
-    """For one sheet and brightness: the doubt at `QUIET_SHARE`, and the number of groups. Clears the counts."""
-    histogram, start = counts.view("int32"), lanes.unit() * DOUBT_BINS
-    groups = lanes.sum_across(total([histogram.row(start + at) for at in range(0, DOUBT_BINS, LANES)])).to_float()
+def texture_threshold(
+    top: Int, columns: Int, count: Int, counts: Memory, thresholds: Memory, results: Memory, first: Int
+) -> None:
+    """For one slot and brightness: the texture at `TEXTURE_QUANTILE`, and the number of groups. Clears the counts."""
+    histogram, start = counts.view("int32"), lanes.unit() * TEXTURE_BINS
+    groups = lanes.sum_across(total([histogram.row(start + at) for at in range(0, TEXTURE_BINS, LANES)])).to_float()
     seen, rank = Variable(0), Variable(0)
-    for at in lanes.loop(DOUBT_BINS // LANES):
+    for at in lanes.loop(TEXTURE_BINS // LANES):
         row = histogram.row(start + at * LANES)
         histogram.store_row(start + at * LANES, 0)
         for lane in range(LANES):
             seen.value += lanes.from_lane(row, lane)
-            rank.value += lanes.where(seen.value.to_float() < groups * QUIET_SHARE, 1, 0)
-    quiet[lanes.unit()] = (_MIN_BITS + (2 * rank.value + 1 << 20)).from_bits()
+            rank.value += lanes.where(seen.value.to_float() < groups * TEXTURE_QUANTILE, 1, 0)
+    thresholds[lanes.unit()] = (_MIN_BITS + ((2 * rank.value + 1) << 20)).from_bits()
     results[(first + lanes.unit() // BRIGHTNESS_BINS) * RESULT + SUMS + lanes.unit() % BRIGHTNESS_BINS] = groups
 
 
 @lanes.kernel
 def weigh(
-    top: Int, columns: Int, count: Int, records: Memory, quiet: Memory, sizes: Memory, planes: Int, partial: Memory
+    top: Int, columns: Int, count: Int, records: Memory, thresholds: Memory, sizes: Memory, planes: Int, partial: Memory
 ) -> None:
-    """Sum eight bands over one chunk of a sheet's groups, in order, since floats cannot be added atomically."""
-    across, sheet, chunk = locate(top, columns, count)
+    """Sum eight bands over one chunk of a slot's groups, in order, since floats cannot be added atomically."""
+    u, slot, chunk = locate(top, columns, count)
     sums = Local(BRIGHTNESS_BINS * 3)
     for place in lanes.loop(BRIGHTNESS_BINS * 3):
         sums[place] = 0.0
     first = chunk * (MAX_GROUPS // CHUNKS)
-    size = sizes.view("int32")[sheet // VIEWS % planes]
+    size = sizes.view("int32")[slot // ESTIMATORS % planes]
     for group in lanes.loop(first, lanes.minimum(first + MAX_GROUPS // CHUNKS, size)):
-        at = (sheet * MAX_GROUPS + group) * RECORD
+        at = (slot * MAX_GROUPS + group) * RECORD
         found = records.view("int32")[at + 128]
-        doubt, reading, bin_ = records.row(at + across * 8), records.row(at + 64 + across * 8), lanes.maximum(found, 0)
-        ratio = lanes.clamp(quiet[sheet * BRIGHTNESS_BINS + bin_] / doubt, 1e-4, 1.5)
+        texture, variance, bin_ = records.row(at + u * 8), records.row(at + 64 + u * 8), lanes.maximum(found, 0)
+        ratio = lanes.clamp(thresholds[slot * BRIGHTNESS_BINS + bin_] / texture, 1e-4, 1.5)
         cube = ratio * ratio * ratio
         weight = lanes.where(found < 0, 0.0, cube * cube)
-        for part, term in enumerate((weight, weight * reading, weight * doubt)):
+        for part, term in enumerate((weight, weight * variance, weight * texture)):
             sums[bin_ * 3 + part] += term
     for place in lanes.loop(BRIGHTNESS_BINS * 3):
-        partial.store_row((sheet * CHUNKS + chunk) * SUMS + place * 64 + across * 8, sums[place])
+        partial.store_row((slot * CHUNKS + chunk) * SUMS + place * 64 + u * 8, sums[place])
 
 
 @lanes.kernel
 def join_chunks(top: Int, columns: Int, count: Int, partial: Memory, results: Memory, first: Int) -> None:
-    place, sheet, _ = locate(top, columns, count)
-    joined = total([partial.row((sheet * CHUNKS + chunk) * SUMS + place * LANES) for chunk in range(CHUNKS)])
-    results.store_row((first + sheet) * RESULT + place * LANES, joined)
+    place, slot, _ = locate(top, columns, count)
+    joined = total([partial.row((slot * CHUNKS + chunk) * SUMS + place * LANES) for chunk in range(CHUNKS)])
+    results.store_row((first + slot) * RESULT + place * LANES, joined)

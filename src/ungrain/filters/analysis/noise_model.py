@@ -1,7 +1,7 @@
-"""The noise model of a plane: a deviation for each of the 64 DCT bands, times a curve over brightness.
+"""The noise model of a plane: a sigma for each of the 64 DCT bands, times a curve over brightness.
 
-As a row of floats: 64 band factors whose mean square is 1 (across * 8 + down); the deviation in 8-bit units at
-brightness 0, 16 ... 256; then, for reports, the share of the picture in each of the 16 steps between.
+As a row of floats: 64 band factors whose mean square is 1 (u * 8 + v, where u is horizontal); the sigma in 8-bit
+units at brightness 0, 16 ... 256; then, for reports, the share of the picture in each of the 16 steps between.
 """
 
 from __future__ import annotations
@@ -20,8 +20,8 @@ SHARES_START = CURVE_START + BRIGHTNESS_BINS + 1
 MODEL_FLOATS = SHARES_START + BRIGHTNESS_BINS
 
 _CURVE = slice(CURVE_START, SHARES_START)
-_MIN_DEVIATION = 0.01
-_STEEPEST = 2.5  # times the median band
+_MIN_SIGMA = 0.01
+_MAX_BAND = 2.5  # times the median band
 _TINY = 1e-30
 
 _IDENTITY = np.eye(BRIGHTNESS_BINS)
@@ -46,57 +46,62 @@ def strengthened(strengths: Sequence[float]) -> NDArray[np.float32]:
 
 
 def overall_sigma(models: NDArray[np.float32]) -> NDArray[Any]:
-    """Each plane's deviation over the whole picture."""
+    """Each plane's sigma over the whole picture."""
     curve = models[:, _CURVE]
     sigmas: NDArray[Any] = np.sqrt((((curve[:, 1:] + curve[:, :-1]) / 2) ** 2 * models[:, SHARES_START:]).sum(1))
     return sigmas
 
 
-def _codec_allowance(spectrum: NDArray[Any], deviation: NDArray[Any]) -> NDArray[Any]:
-    """How much to raise each plane's reading if its noise looks compressed: coarse, with most bands next to empty.
+def _codec_allowance(spectrum: NDArray[Any], sigma: NDArray[Any]) -> NDArray[Any]:
+    """How much to raise each plane's sigma if its noise looks compressed: coarse, with most bands next to empty.
 
     A codec wipes faint noise from some blocks and drags it from frame to frame in others. Through x264 at CRF 22 to
-    26, the quietest tracks then read about 0.7 of the truth.
+    26, the flattest tracks then read about 0.7 of the truth.
     """
     middle = np.sort(spectrum, 1)[:, 32]
     coarse = np.interp(middle, (0.28, 0.4), (1, 0))
-    stripped = np.interp(np.sqrt(middle) * deviation, (1.3, 2.0), (1, 0))
+    stripped = np.interp(np.sqrt(middle) * sigma, (1.3, 2.0), (1, 0))
     allowance: NDArray[Any] = 1 + 0.35 * coarse * stripped
     return allowance
 
 
 def fit(results: NDArray[np.float32]) -> NDArray[np.float32]:
-    """The planes' models from the survey's results, of shape (planes, views, RESULT), summed over sites."""
+    """The planes' models from the kernels' results, of shape (planes, estimators, RESULT), summed over measurements.
+
+    Its thresholds, and the smoothing of the curve, were tuned by hand on the clips of docs/quality.md.
+    """
     sums, counts = results[..., :SUMS].reshape(len(results), 2, BRIGHTNESS_BINS, 3, 64), results[..., SUMS:]
     in_frame = counts[:, 0] < 0.4 * counts[:, 1]  # most tracks of this brightness are frozen, or there are none
     chosen = sums[:, 0].astype(np.float64)
     chosen[in_frame] = sums[:, 1][in_frame]
     count = np.where(in_frame, counts[:, 1], counts[:, 0])
     weight = chosen[:, :, 0] + _TINY
-    variance, doubt = chosen[:, :, 1] / weight + _MIN_DEVIATION**2, chosen[:, :, 2] / weight
+    variance, texture = chosen[:, :, 1] / weight + _MIN_SIGMA**2, chosen[:, :, 2] / weight
     # Band 0 cannot be read within a frame, and through time it reads every change of light.
     beside = (variance[..., 1] + variance[..., 8]) / 2
     variance[..., 0] = np.where(in_frame, beside, np.minimum(variance[..., 0], 1.6 * beside))
-    # Within a frame, coarse grain looks like texture. Believe only a spectrum that is not far from flat.
+    # Within a frame, coarse grain looks like texture. Accept only a spectrum that is not far from flat.
     framed = variance[in_frame]
-    variance[in_frame] = np.minimum(framed, _STEEPEST * np.sort(framed)[:, 31:33].mean(1, keepdims=True))
+    variance[in_frame] = np.minimum(framed, _MAX_BAND * np.sort(framed)[:, 31:33].mean(1, keepdims=True))
     level = variance.mean(2)
 
-    # Where even the least doubted groups hold more than their readings, texture or motion is in the readings too.
-    excess = np.maximum(doubt.mean(2) / level - 1, 0)
-    trust = count / (1 + (excess / 0.2) ** 2)
+    # Where even the flattest groups hold more than their variance samples, texture or motion is in those too.
+    excess = np.maximum(texture.mean(2) / level - 1, 0)
+    weights = count / (1 + (excess / 0.2) ** 2)
     # One frame cannot tell texture from noise, except by its being absent at some other brightness.
-    quietest = np.where(count > 0.03 * count.sum(1, keepdims=True), level, np.inf).min(1, keepdims=True)
-    believed = np.where(in_frame, np.minimum(1.3 * quietest / level, 1), 1)
-    trust = trust * believed**3 + _TINY
-    variance, level = variance * np.sqrt(believed)[..., None], level * np.sqrt(believed)
-    trust /= trust.sum(1, keepdims=True)
+    lowest = np.where(count > 0.03 * count.sum(1, keepdims=True), level, np.inf).min(1, keepdims=True)
+    plausibility = np.where(in_frame, np.minimum(1.3 * lowest / level, 1), 1)
+    weights = weights * plausibility**3 + _TINY
+    variance, level = variance * np.sqrt(plausibility)[..., None], level * np.sqrt(plausibility)
+    weights /= weights.sum(1, keepdims=True)
 
-    # A brightness with next to no noise says little about its spectrum.
-    say = trust * np.minimum(level / (trust * level).sum(1, keepdims=True), 1)
-    spectrum = np.einsum("pb,pbk->pk", say / level, variance) / say.sum(1, keepdims=True) + 1e-4
-    deviation = np.linalg.solve(trust[..., None] * _IDENTITY + _ROUGHNESS, (trust * np.sqrt(level))[..., None])[..., 0]
-    deviation *= _codec_allowance(spectrum, (trust * deviation).sum(1))[:, None]
-    curve = np.maximum(deviation @ _BINS_TO_KNOTS, _MIN_DEVIATION)
+    # A brightness with next to no noise tells little about its spectrum.
+    spectrum_weights = weights * np.minimum(level / (weights * level).sum(1, keepdims=True), 1)
+    spectrum = (
+        np.einsum("pb,pbk->pk", spectrum_weights / level, variance) / spectrum_weights.sum(1, keepdims=True) + 1e-4
+    )
+    sigma = np.linalg.solve(weights[..., None] * _IDENTITY + _ROUGHNESS, (weights * np.sqrt(level))[..., None])[..., 0]
+    sigma *= _codec_allowance(spectrum, (weights * sigma).sum(1))[:, None]
+    curve = np.maximum(sigma @ _BINS_TO_KNOTS, _MIN_SIGMA)
     shares = (count + _TINY) / (count + _TINY).sum(1, keepdims=True)
     return np.concatenate([np.sqrt(spectrum), curve, shares], axis=1, dtype=np.float32)

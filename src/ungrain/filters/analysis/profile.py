@@ -18,7 +18,7 @@ _RINGS = np.arange(8)[:, None] == _RADII  # the DCT bands of each frequency
 
 
 class Chart(NamedTuple):
-    """Deviations in 8-bit units, against something."""
+    """Sigmas in 8-bit units, against something."""
 
     title: str
     label: str  # of x
@@ -36,7 +36,7 @@ class Profile:
 
     def __init__(self, layout: Layout) -> None:
         self._names = plane_names(layout)
-        self._moments: list[NDArray[Any]] = []  # the sums of 1, the frame's number, and each plane's deviation
+        self._moments: list[NDArray[Any]] = []  # the sums of 1, the frame's number, and each plane's sigma
         self._frames_a_moment = 1
         self._shares = np.zeros((len(self._names), 256 // CURVE_STEP))
         self._by_brightness = np.zeros_like(self._shares)  # these two are sums of variances

@@ -21,7 +21,7 @@ class Scene:
 
     @property
     def sigma(self) -> tuple[float, ...]:
-        """The noise's deviation in each colour plane, in 8-bit units."""
+        """The noise's sigma in each colour plane, in 8-bit units."""
         return tuple(overall_sigma(self.model).tolist())
 
 

@@ -1,4 +1,7 @@
-"""Finds cuts and repeated frames from how each frame differs from the one before it."""
+"""Finds cuts and repeated frames from how each frame differs from the one before it.
+
+The thresholds were tuned by hand on the clips of docs/quality.md and on the cuts in tests/filters.
+"""
 
 from __future__ import annotations
 
@@ -25,11 +28,11 @@ _CELL = PATCH << _LEVEL
 _WINDOW = 16
 
 
-def _spread(rows: list[Value]) -> Value:
+def _activity(rows: list[Value]) -> Value:
     """The summed absolute deviation of a patch from its mean, times 64."""
     whole = lanes.sum_across(total(rows))
-    deviations = [abs(row * 64 - whole) for row in rows]
-    return lanes.sum_across(total(deviations))
+    offsets = [abs(row * 64 - whole) for row in rows]
+    return lanes.sum_across(total(offsets))
 
 
 @lanes.kernel
@@ -38,28 +41,28 @@ def compare(
     columns: Int,
     count: Int,
     coarse: Memory,
-    coarse_cursor: Int,
+    coarse_descriptor: Int,
     coarse_field: Memory,
-    coarse_field_cursor: Int,
+    coarse_field_descriptor: Int,
     fine: Memory,
-    fine_cursor: Int,
+    fine_descriptor: Int,
     last_x: Int,
     last_y: Int,
     totals: Memory,
 ) -> None:
     """Add one 32x32 cell to the totals of its frame and row, which are the fields of `Difference` in order."""
     column, row, frame = locate(top, columns, count)
-    small, vectors = Frames(coarse, coarse_cursor), Frames(coarse_field, coarse_field_cursor, "int32")
+    small, vectors = Frames(coarse, coarse_descriptor), Frames(coarse_field, coarse_field_descriptor, "int32")
     here = Point(column * PATCH, row * PATCH)
     there = here.plus(Point.unpacked(vectors.memory[vectors.index(2 * frame, column, row)]))
     now = small.patch(small.index(frame, *here))
     moved, unmoved = (small.patch(small.index(frame - 1, *place)) for place in (there, here))
     gaps = [[a - b for a, b in zip(now, before, strict=True)] for before in (moved, unmoved)]
-    residuals = [_spread(gap) for gap in gaps]
-    brightening = lanes.sum_across(total(gaps[1])) + 2 >> 2  # in sixteenths of a step
-    contrast = _spread(now) + _spread(unmoved)
+    residuals = [_activity(gap) for gap in gaps]
+    brightening = (lanes.sum_across(total(gaps[1])) + 2) >> 2  # in sixteenths of a step
+    contrast = _activity(now) + _activity(unmoved)
 
-    large = Frames(fine, fine_cursor)
+    large = Frames(fine, fine_descriptor)
     centre = Point(lanes.minimum(column * _CELL + 12, last_x), lanes.minimum(row * _CELL + 12, last_y))
     lane = lanes.lane()
     beside = centre.plus(Point(lanes.where(lane == 1, 1, 0), lanes.where(lane == 2, 1, 0)))
@@ -76,7 +79,7 @@ def compare(
         contrast >> 6,
         change,
         brightening,
-        brightening * brightening + 8 >> 4,  # 2**20 at most, and a row has 2**9 cells
+        (brightening * brightening + 8) >> 4,  # 2**20 at most, and a row has 2**9 cells
         (lane & 0) + 1,
     ]
     sums = lane & 0
@@ -127,8 +130,8 @@ def is_cut(this: Difference, before: list[Difference], after: list[Difference]) 
         return True
     if len(sides) == 1:
         return False
-    quiet, loud = sorted(sides, key=min)
-    return min(loud) > 1.8 * max(quiet) and this.residual > 1.4 * max(quiet)  # the noise level jumps here
+    lower, higher = sorted(sides, key=min)
+    return min(higher) > 1.8 * max(lower) and this.residual > 1.4 * max(lower)  # the noise level jumps here
 
 
 class Scenes(HostStream[Difference]):

@@ -1,7 +1,7 @@
-"""Follows patches through time, to make the groups of eight that are filtered together.
+"""Follows patches along motion trajectories, as in V-BM4D, to make the groups of eight that are filtered together.
 
-A *job* is one grid of reference patches in one frame, with the frames that its groups draw from. A group is eight
-words, one a member: x in 14 bits, y in 14, and the frame's distance from the reference, plus 7, in 4.
+A `PatchGrid` is one grid of reference patches in one frame, with the frames that its groups draw from. A group is
+eight words, one a member: x in 14 bits, y in 14, and the frame's distance from the reference, plus 7, in 4.
 """
 
 from __future__ import annotations
@@ -21,38 +21,38 @@ from ungrain.lanes import LANES, Int, Memory, Value
 from ungrain.runtime import Buffer
 
 MEMBERS = 8
-FARTHEST = 7  # frames between a reference and a member
-JOB_BYTES = 4 * LANES
+MAX_RADIUS = 7  # frames between a reference and a member
+GRID_BYTES = 4 * LANES
 
 _CELLS = ((0, 0), (-1, 0), (1, 0), (0, -1), (0, 1), (0, 0), (0, 0), (0, 0))
 _SECTOR = 5  # spatial matches come one from each of the eight squares of this size around a member
-SEARCH_MARGIN = 3 * PATCH  # rows beyond the drift that a spatial search, its window and the grid's shift can add
+SEARCH_MARGIN = 3 * PATCH  # rows beyond `max_dy` that a spatial search, its window and the grid's shift can add
 
 
-class Job(NamedTuple):
+class PatchGrid(NamedTuple):
     frame: int
     shift: tuple[int, int]
     members: Sequence[int]  # frames, in order, this one included
     model: int = 0  # which row of the launch's table of noise models
 
 
-def job_table(jobs: Sequence[Job], first: int) -> np.ndarray:
-    """A row of `JobRow`'s fields for each job, with frames counted from `first`."""
+def grid_table(grids: Sequence[PatchGrid], first: int) -> np.ndarray:
+    """A row of `GridRow`'s fields for each grid, with frames counted from `first`."""
     rows = []
-    for frame, shift, members, model in jobs:
-        mask = sum(1 << member - frame + FARTHEST for member in members)
+    for frame, shift, members, model in grids:
+        mask = sum(1 << (member - frame + MAX_RADIUS) for member in members)
         extent = (frame - members[0], members[-1] - frame)
         rows.append(
-            (frame - first, shift[0] | shift[1] << 16, mask, len(members), members.index(frame), *extent, model)
+            (frame - first, shift[0] | (shift[1] << 16), mask, len(members), members.index(frame), *extent, model)
         )
     return np.array(rows, np.int32)
 
 
-class JobRow:
-    """A kernel's view of one job."""
+class GridRow:
+    """A kernel's view of one `PatchGrid`."""
 
-    def __init__(self, jobs: Memory, number: Value) -> None:
-        self._words, self._start = jobs.view("int32"), number * LANES
+    def __init__(self, grids: Memory, number: Value) -> None:
+        self._words, self._start = grids.view("int32"), number * LANES
         self.frame = self._words[self._start]
         self.shift = Point.unpacked(self._words[self._start + 1])
         self.mask = self._words[self._start + 2]
@@ -65,16 +65,16 @@ class JobRow:
 
 
 def member_word(position: Point, distance: Value | int) -> Value:
-    return position.x | position.y << 14 | distance + FARTHEST << 28
+    return position.x | (position.y << 14) | ((distance + MAX_RADIUS) << 28)
 
 
 def members_of(word: Value) -> tuple[Point, Value]:
     """The position, and the distance in frames from the reference."""
-    return Point(word & 0x3FFF, word >> 14 & 0x3FFF), (word >> 28 & 15) - FARTHEST
+    return Point(word & 0x3FFF, (word >> 14) & 0x3FFF), ((word >> 28) & 15) - MAX_RADIUS
 
 
-def group_index(column: Value, row: Value, job: Value, columns: Value, count: Value) -> Value:
-    return ((row * count + job) * columns + column) * MEMBERS
+def group_index(column: Value, row: Value, grid: Value, columns: Value, count: Value) -> Value:
+    return ((row * count + grid) * columns + column) * MEMBERS
 
 
 @lanes.kernel
@@ -82,15 +82,15 @@ def follow(
     top: Int,
     columns: Int,
     count: Int,
-    jobs: Memory,
+    grids: Memory,
     pictures: Memory,
-    picture_cursor: Int,
+    picture_descriptor: Int,
     last_x: Int,
     last_y: Int,
     spacing: Int,
-    drift: Int,
+    max_dy: Int,
     field: Memory,
-    field_cursor: Int,
+    field_descriptor: Int,
     last_cell_x: Int,
     last_cell_y: Int,
     level: Int,
@@ -110,24 +110,31 @@ def follow(
     again. Each refinement tries one pixel around the best. All compare with the reference, so errors do not add up.
     """
     column, row, number = locate(top, columns, count, frames_first=frames_first)
-    job, frames, vectors = JobRow(jobs, number), Frames(pictures, picture_cursor), Frames(field, field_cursor, "int32")
+    grid, frames, vectors = (
+        GridRow(grids, number),
+        Frames(pictures, picture_descriptor),
+        Frames(field, field_descriptor, "int32"),
+    )
     zero = column & 0
-    origin = Point(column * spacing, row * spacing).minus(job.shift).clamped(Point(zero, zero), Point(last_x, last_y))
-    low = Point(zero, lanes.maximum(origin.y - drift, 0))
-    high = Point(last_x, lanes.minimum(origin.y + drift, last_y))
-    matcher = Matcher(frames, job.frame, origin, window, penalty)
+    origin = Point(column * spacing, row * spacing).minus(grid.shift).clamped(Point(zero, zero), Point(last_x, last_y))
+    low = Point(zero, lanes.maximum(origin.y - max_dy, 0))
+    high = Point(last_x, lanes.minimum(origin.y + max_dy, last_y))
+    matcher = Matcher(frames, grid.frame, origin, window, penalty)
     lane = lanes.lane()
     group = lanes.Variable(member_word(origin, 0), varying=True)
     for forward in lanes.loop(2):
         direction = 2 * forward - 1
-        position, velocity, place = lanes.Variable(origin.packed()), lanes.Variable(0), lanes.Variable(job.place)
-        for steps in lanes.loop(1, job.extent(forward) + 1):
+        position, velocity, place = lanes.Variable(origin.packed()), lanes.Variable(0), lanes.Variable(grid.place)
+        for steps in lanes.loop(1, grid.extent(forward) + 1):
             distance = steps * direction
             last = Point.unpacked(position.value)
-            x, y = (last.x + PATCH // 2 << shift_x >> 3 + level), (last.y + PATCH // 2 << shift_y >> 3 + level)
+            x, y = (
+                (((last.x + PATCH // 2) << shift_x) >> (3 + level)),
+                (((last.y + PATCH // 2) << shift_y) >> (3 + level)),
+            )
             cell = Point(x, y).plus(by_lane(_CELLS)) if alternatives else Point(x, y)
             cell = cell.clamped(Point(zero, zero), Point(last_cell_x, last_cell_y))
-            vector = Point.unpacked(vectors.memory[vectors.index(2 * (job.frame + distance + 1) - forward, *cell)])
+            vector = Point.unpacked(vectors.memory[vectors.index(2 * (grid.frame + distance + 1) - forward, *cell)])
             step = Point(_rescaled(vector.x << level, shift_x), _rescaled(vector.y << level, shift_y))
             if alternatives:
                 step = step.unless(lane == 7, Point.unpacked(velocity.value))
@@ -135,9 +142,9 @@ def follow(
                 position.value = lanes.from_lane(candidates.packed(), 0)
             else:
                 position.value = last.plus(step).clamped(low, high).packed()
-            with lanes.when(job.mask >> distance + FARTHEST & 1 == 1):
+            with lanes.when(((grid.mask >> (distance + MAX_RADIUS)) & 1) == 1):
                 if alternatives or refinements:
-                    start, expected = frames.start(job.frame + distance), Point.unpacked(position.value)
+                    start, expected = frames.start(grid.frame + distance), Point.unpacked(position.value)
                     match = matcher.best(start, candidates, expected) if alternatives else matcher.at(start, expected)
                     for _ in range(refinements):
                         match = matcher.refined(start, match, expected, low, high)
@@ -151,7 +158,7 @@ def follow(
 
 def _rescaled(length: Value, shift: Value) -> Value:
     """Divide by 2 ** shift, to the nearest; halves go toward zero, so that neither direction is favoured."""
-    return length + ((1 << shift) - 1 - (length >> 31) >> 1) >> shift
+    return (length + (((1 << shift) - 1 - (length >> 31)) >> 1)) >> shift
 
 
 @lanes.kernel
@@ -159,9 +166,9 @@ def complete(
     top: Int,
     columns: Int,
     count: Int,
-    jobs: Memory,
+    grids: Memory,
     pictures: Memory,
-    picture_cursor: Int,
+    picture_descriptor: Int,
     last_x: Int,
     last_y: Int,
     groups: Memory,
@@ -171,23 +178,23 @@ def complete(
     Each lane searches its own square, so that no two picks are the same patch with the same noise.
     """
     column, row, number = locate(top, columns, count)
-    job, frames, words = JobRow(jobs, number), Frames(pictures, picture_cursor), groups.view("int32")
-    with lanes.when(job.members < MEMBERS):
+    grid, frames, words = GridRow(grids, number), Frames(pictures, picture_descriptor), groups.view("int32")
+    with lanes.when(grid.members < MEMBERS):
         at, lane = group_index(column, row, number, columns, count), lanes.lane()
         group = lanes.Variable(words.row(at))
-        matcher = Matcher(frames, job.frame, members_of(words[at + job.place])[0], PATCH, 0)
-        centre, distance = members_of(words[at + lane % job.members])
-        start, sector = frames.start(job.frame + distance), by_lane(RING)
+        matcher = Matcher(frames, grid.frame, members_of(words[at + grid.place])[0], PATCH, 0)
+        centre, distance = members_of(words[at + lane % grid.members])
+        start, sector = frames.start(grid.frame + distance), by_lane(RING)
         cheapest, found = lanes.Variable(2**20, varying=True), lanes.Variable(0, varying=True)
         for step in lanes.loop(_SECTOR**2):
-            across, down = step % _SECTOR - _SECTOR // 2, step // _SECTOR - _SECTOR // 2
-            wanted = centre.plus(Point(sector.x * _SECTOR + across, sector.y * _SECTOR + down))
+            dx, dy = step % _SECTOR - _SECTOR // 2, step // _SECTOR - _SECTOR // 2
+            wanted = centre.plus(Point(sector.x * _SECTOR + dx, sector.y * _SECTOR + dy))
             place = wanted.clamped(Point(lane & 0, lane & 0), Point(last_x, last_y))
             cost = matcher.difference(start, place) + lanes.where(place.packed() == wanted.packed(), 0, 2**15)
             found.value = lanes.where(cost < cheapest.value, member_word(place, distance), found.value)
             cheapest.value = lanes.minimum(cost, cheapest.value)
-        for place_in_group in lanes.loop(job.members, MEMBERS):
-            winner = lanes.min_across(cheapest.value << 3 | lane) & 7
+        for place_in_group in lanes.loop(grid.members, MEMBERS):
+            winner = lanes.min_across((cheapest.value << 3) | lane) & 7
             group.value = lanes.where(lane == place_in_group, lanes.from_lane(found.value, winner), group.value)
             cheapest.value = lanes.where(lane == winner, 2**20, cheapest.value)
         words.store_row(at, group.value)
@@ -211,33 +218,33 @@ class Tracker:
     """Makes the groups of one plane, with a reference patch every `spacing` pixels."""
 
     def __init__(
-        self, launcher: Launcher, plane: Plane, motion: Motion, drift: int, matching: Matching, spacing: int = PATCH
+        self, launcher: Launcher, plane: Plane, motion: Motion, max_dy: int, matching: Matching, spacing: int = PATCH
     ) -> None:
         self._plane, self._motion, self._matching, self._spacing = plane, motion, matching, spacing
-        self._drift, self._margin = drift >> plane.shift[1], track_margin(plane, drift)
+        self._max_dy, self._margin = max_dy >> plane.shift[1], track_margin(plane, max_dy)
         self._last = (max(plane.width - PATCH, 0), max(plane.height - PATCH, 0))
         # Dense grids get one more patch, so that they cover the far edges however they are shifted.
         sizes = (plane.width, plane.height)
         self._columns, self._rows = (tiles(size - 1) + 1 if spacing == PATCH else -(-size // spacing) for size in sizes)
-        self.groups_a_job = self._columns * self._rows
+        self.groups_a_grid = self._columns * self._rows
         orders = [{"frames_first": first} for first in (launcher.on_cpu, not launcher.on_cpu) if spacing == PATCH]
         self._follow = launcher.prepare(
             follow, orders, window=matching.window, alternatives=matching.alternatives, refinements=matching.refinements
         )
         self._complete = launcher.prepare(complete)
 
-    def grid(self, jobs: int) -> Grid:
-        return Grid(self._columns, self._rows, jobs, self._margin, self._spacing, lift=self._spacing)
+    def launch_grid(self, grids: int) -> Grid:
+        return Grid(self._columns, self._rows, grids, self._margin, self._spacing, lift=self._spacing)
 
-    def follow(self, jobs: Buffer, count: int, pictures: Ring, first: int, groups: Buffer) -> None:
+    def follow(self, grids: Buffer, count: int, pictures: Ring, first: int, groups: Buffer) -> None:
         field = self._motion.field
         self._follow(
-            self.grid(count),
-            jobs,
+            self.launch_grid(count),
+            grids,
             *pictures.at(first),
             *self._last,
             self._spacing,
-            self._drift,
+            self._max_dy,
             *field.whole(2 * first),
             field.width - 1,
             field.height - 1,
@@ -247,5 +254,5 @@ class Tracker:
             groups,
         )
 
-    def complete(self, jobs: Buffer, count: int, pictures: Ring, first: int, groups: Buffer) -> None:
-        self._complete(self.grid(count), jobs, *pictures.at(first), *self._last, groups)
+    def complete(self, grids: Buffer, count: int, pictures: Ring, first: int, groups: Buffer) -> None:
+        self._complete(self.launch_grid(count), grids, *pictures.at(first), *self._last, groups)

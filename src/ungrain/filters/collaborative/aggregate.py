@@ -16,19 +16,19 @@ from ungrain.filters.core.planes import BYTES, Samples
 from ungrain.filters.core.rings import BORDER, PATCH, Frames, locate, tiles, to_stored
 from ungrain.lanes import LANES, Float, Int, Memory, Value
 
-_KAISER = np.kaiser(PATCH, 2.0)
+_KAISER = np.kaiser(PATCH, 2.0)  # BM3D's aggregation window
 WINDOW = tuple(float(each) for each in _KAISER / _KAISER.max())
 CHANGE_SCALE = 16  # steps for each 8-bit step
-LARGEST_CHANGE = 250
-# A pixel's sum is at most its weight times CHANGE_SCALE * LARGEST_CHANGE, and so cannot have wrapped below this
-# weight, which is 500 patches of the greatest trust. A pixel that has more is left as it came.
-_HEAVIEST = 2**31 // (CHANGE_SCALE * 256)
+MAX_CHANGE = 250  # in 8-bit units: with rounding, under the 256 that the bound below assumes
+# A pixel's sum is at most its weight times CHANGE_SCALE * MAX_CHANGE, and so cannot have wrapped below this
+# weight, which is 500 patches of the greatest weight. A pixel that has more is left as it came.
+_MAX_WEIGHT = 2**31 // (CHANGE_SCALE * 256)
 
 _SUMS = Samples("int32")
 _TOTAL_SCALE = 16  # a row of 2,048 tiles of 64 pixels, each changed by 250, comes to 2**29
 _TOTAL_WORDS = 16  # a cache line for each row, so that threads do not share one
 _AHEAD = 64  # samples: a cache line of bytes
-_RUN = (-8, -5, -3, -1, 1, 3, 5, 8)
+_RUN = (-8, -5, -3, -1, 1, 3, 5, 8)  # the places that are compared in a flat run, which reach as far as the border
 
 
 def lane_window() -> Value:
@@ -51,15 +51,15 @@ def _gain(noisy_scale: Value, estimate_scale: Value) -> Value:
 
 def _in_flat_run(frames: Frames, index: Value) -> list[Value]:
     """For each row of a tile: which pixels lie in a line of 17 equal ones, as in a black bar and never in noise."""
-    column = {down: frames.memory.row(index + frames.stride * down) for down in range(-BORDER, PATCH + BORDER)}
+    column = {dy: frames.memory.row(index + frames.stride * dy) for dy in range(-BORDER, PATCH + BORDER)}
     flat = []
-    for down in range(PATCH):
-        across = [frames.memory.row(index + frames.stride * down + step) == column[down] for step in _RUN]
-        upright = [column[down + step] == column[down] for step in _RUN]
-        for tests in (across, upright):
+    for dy in range(PATCH):
+        in_row = [frames.memory.row(index + frames.stride * dy + step) == column[dy] for step in _RUN]
+        in_column = [column[dy + step] == column[dy] for step in _RUN]
+        for tests in (in_row, in_column):
             for test in tests[1:]:
                 tests[0] &= test
-        flat.append(across[0] | upright[0])
+        flat.append(in_row[0] | in_column[0])
     return flat
 
 
@@ -70,18 +70,18 @@ def resolve(
     count: Int,
     changes: Memory,
     weights: Memory,
-    sum_cursor: Int,
+    sum_descriptor: Int,
     noisy: Memory,
-    noisy_cursor: Int,
+    noisy_descriptor: Int,
     noisy_scale: Float,
     offset: Float,
     width: Int,
     height: Int,
     estimates: Memory,
-    estimate_cursor: Int,
+    estimate_descriptor: Int,
     estimate_scale: Float,
     extra: Memory,
-    extra_cursor: Int,
+    extra_descriptor: Int,
     *,
     noisy_element: str,
     estimate_element: str,
@@ -95,46 +95,44 @@ def resolve(
     """
     column, row, frame = locate(top, columns, count)
     x, y = column * PATCH, row * PATCH
-    sums, source = Frames(changes, sum_cursor, "int32"), Frames(noisy, noisy_cursor, noisy_element)
+    sums, source = Frames(changes, sum_descriptor, "int32"), Frames(noisy, noisy_descriptor, noisy_element)
     at, noisy_at = sums.index(frame, x, y), source.index(frame, x, y)
     corners = weights.view("int32")
     if prefetching:
-        ahead, later = x + _AHEAD, Frames(estimates, estimate_cursor, estimate_element)
-        for ring in (sums, Frames(weights, sum_cursor, "int32"), later):
+        ahead, later = x + _AHEAD, Frames(estimates, estimate_descriptor, estimate_element)
+        for ring in (sums, Frames(weights, sum_descriptor, "int32"), later):
             ring.prefetch_column(ring.index(frame, ahead, y))
         source.prefetch_column(source.index(frame, ahead, y + BORDER * last))  # the rows that no tile has read yet
-    spread = [
-        _windowed([corners.row(at + sums.stride * down - left) for left in range(PATCH)])
-        for down in range(1 - PATCH, PATCH)
+    windowed = [
+        _windowed([corners.row(at + sums.stride * dy - left) for left in range(PATCH)])
+        for dy in range(1 - PATCH, PATCH)
     ]
     moves = []
-    for down, total in enumerate(sums.patch(at)):
-        weight = _windowed(spread[down : down + PATCH])
-        moves.append(lanes.where(weight < _HEAVIEST, total.to_float() / lanes.fma(weight, CHANGE_SCALE, 1e-3), 0.0))
+    for dy, total in enumerate(sums.patch(at)):
+        weight = _windowed(windowed[dy : dy + PATCH])
+        moves.append(lanes.where(weight < _MAX_WEIGHT, total.to_float() / lanes.fma(weight, CHANGE_SCALE, 1e-3), 0.0))
     sums.store_patch(at, [lanes.lane() & 0] * PATCH)
     if last:
         moves = [lanes.where(flat, 0.0, move) for flat, move in zip(_in_flat_run(source, noisy_at), moves, strict=True)]
 
-    target, before = Frames(estimates, estimate_cursor, estimate_element), source.patch(noisy_at)
+    target, before = Frames(estimates, estimate_descriptor, estimate_element), source.patch(noisy_at)
     gain, step = _gain(noisy_scale, estimate_scale), 1.0 / estimate_scale
     values = [lanes.fma(move, step, each.to_float() * gain) for each, move in zip(before, moves, strict=True)]
     target.store_patch(target.index(frame, x, y), [to_stored(value, estimate_element) for value in values])
     if last:
-        counted = [
-            lanes.where((y + down < height) & (x + lanes.lane() < width), moves[down], 0.0) for down in range(PATCH)
-        ]
+        counted = [lanes.where((y + dy < height) & (x + lanes.lane() < width), moves[dy], 0.0) for dy in range(PATCH)]
         changed = [lanes.where(move != 0.0, 1, 0) for move in counted]
-        place, totals = (frame * tiles_down(height) + row) * _TOTAL_WORDS, extra.view("int32")
+        place, totals = (frame * tile_rows(height) + row) * _TOTAL_WORDS, extra.view("int32")
         totals.add(place, (lanes.sum_across(sum(counted[1:], counted[0])) * _TOTAL_SCALE).round())
         totals.add(place + 1, lanes.sum_across(sum(changed[1:], changed[0])))
     else:
-        small = Frames(extra, extra_cursor)
+        small = Frames(extra, extra_descriptor)
         rows = [to_stored(lanes.fma(value, estimate_scale, offset), "uint8") for value in values]
         small.store_patch(small.index(frame, x, y), rows)
 
 
-def tiles_down(height: Value) -> Value:
-    return height + PATCH - 1 >> 3
+def tile_rows(height: Value) -> Value:
+    return (height + PATCH - 1) >> 3
 
 
 @lanes.kernel
@@ -143,7 +141,7 @@ def mean_change(top: Int, columns: Int, count: Int, totals: Memory, rows: Int, m
     words = totals.view("int32")
     sums = lanes.Variable(0.0, varying=True)
     counts = lanes.Variable(0.0, varying=True)
-    for step in lanes.loop(rows + LANES - 1 >> 3):
+    for step in lanes.loop((rows + LANES - 1) >> 3):
         row = step * LANES + lanes.lane()
         at = (lanes.unit() * rows + lanes.minimum(row, rows - 1)) * _TOTAL_WORDS
         sums.value += lanes.where(row < rows, words[at], 0).to_float()
@@ -158,13 +156,13 @@ def finish(
     columns: Int,
     count: Int,
     weights: Memory,
-    sum_cursor: Int,
+    sum_descriptor: Int,
     means: Memory,
     noisy: Memory,
-    noisy_cursor: Int,
+    noisy_descriptor: Int,
     noisy_scale: Float,
     estimates: Memory,
-    estimate_cursor: Int,
+    estimate_descriptor: Int,
     estimate_scale: Float,
     *,
     noisy_element: str,
@@ -174,12 +172,12 @@ def finish(
     """Clear a tile's weights. In the `last` pass, also give the frame back its mean, which a fade would else lose."""
     column, row, frame = locate(top, columns, count)
     x, y = column * PATCH, row * PATCH
-    sums = Frames(weights, sum_cursor, "int32")
+    sums = Frames(weights, sum_descriptor, "int32")
     sums.store_patch(sums.index(frame, x, y), [lanes.lane() & 0] * PATCH)
     if last:
         source, target = (
-            Frames(noisy, noisy_cursor, noisy_element),
-            Frames(estimates, estimate_cursor, estimate_element),
+            Frames(noisy, noisy_descriptor, noisy_element),
+            Frames(estimates, estimate_descriptor, estimate_element),
         )
         at, gain, mean = target.index(frame, x, y), _gain(noisy_scale, estimate_scale), means[frame] / estimate_scale
         rows = []
@@ -194,11 +192,11 @@ def finish(
 class Aggregator:
     """One plane's sums in one pass, and the estimates made from them."""
 
-    def __init__(self, noisy: Picture, spread: int, *, last: bool) -> None:
-        """Groups write `spread` frames each way. All passes but the `last` make their estimate's bytes in passing."""
+    def __init__(self, noisy: Picture, radius: int, *, last: bool) -> None:
+        """Groups write `radius` frames each way. All passes but the `last` make their estimate's bytes in passing."""
         plane = self._plane = noisy.plane
         self._noisy, self._last = noisy, last
-        self.changes, self.weights = (Picture(plane, _SUMS, extra=2 * spread) for _ in range(2))
+        self.changes, self.weights = (Picture(plane, _SUMS, extra=2 * radius) for _ in range(2))
         self.estimates = Picture(plane, plane.estimates)
         self.rings = [self.changes, self.weights, self.estimates]
         if not last:

@@ -1,21 +1,21 @@
-"""The small networks that decide how much of each coefficient is signal. `fitting/` makes their weights.
+"""The MLPs that give each coefficient's shrinkage gain, in place of Wiener's. `fitting/` makes their weights.
 
-Coefficients are in deviations of their own band's noise. The *guide* is the previous pass's result, or in a first
+Coefficients are in units of their own band's noise sigma. The *guide* is the previous pass's result, or in a first
 pass the noisy group itself. Inputs, each the rough logarithm of an energy unless it says otherwise:
 
 | Input | For each | What it is |
 |---|---|---|
 | own, near, wide | coefficient | its own energy; that of the four adjacent spatial bands; theirs in turn |
 | guide_own, guide_near, guide_wide | coefficient | the same in the guide |
-| surprise | coefficient | the energy of its difference from the guide |
+| residual | coefficient | the energy of its difference from the guide |
 | slower | coefficient | `guide_near` in the temporal band below |
-| still, still_near | spatial band | `guide_own` and `guide_near` in temporal band 0 |
-| moving, moving_near | spatial band | the same, summed over the other temporal bands |
-| frequency | spatial band | across plus down, not a logarithm |
+| dc, dc_near | spatial band | `guide_own` and `guide_near` in temporal band 0 (DC) |
+| ac, ac_near | spatial band | the same, summed over the other temporal bands (AC) |
+| frequency | spatial band | horizontal plus vertical, not a logarithm |
 | band | temporal band | its number, not a logarithm |
 | band_total, guide_total | temporal band | its whole energy |
-| moving_total | group | the sum of `moving` |
-| level | group | the noise's deviation in 8-bit units, held within `LEVELS` |
+| ac_total | group | the sum of `ac` |
+| level | group | the noise's sigma in 8-bit units, held within `LEVELS` |
 | chroma, members | group | 0 or 1; how many members are from different frames; not logarithms |
 """
 
@@ -31,12 +31,12 @@ from typing import Any
 from ungrain import lanes
 from ungrain.lanes import Value
 
-SHARED_INPUTS = frozenset({"band", "band_total", "guide_total", "moving_total", "level", "chroma", "members"})
+SHARED_INPUTS = frozenset({"band", "band_total", "guide_total", "ac_total", "level", "chroma", "members"})
 PLAIN_INPUTS = frozenset({"frequency", "band", "chroma", "members"})
 ENERGY_FLOOR = 1 / 64  # added to every energy, so that its logarithm is finite
 MEAN_ENERGY = 16.0  # stands in for the group's mean, whose size says nothing about its neighbours
 LEVELS = (3.0, 30.0)  # the range of noise that the networks were fitted on
-WEIGHT_OCTAVES = (4, 10)  # weights run from 16 to 1024
+WEIGHT_OCTAVES = (4, 10)  # weights run from 16 to 1024, which `aggregate` leaves room for
 
 _ONE = 127 << 23
 _OCTAVE = 1 << 23
@@ -49,7 +49,7 @@ def rough_log(energy: Value) -> Value:
 
 @dataclass(frozen=True)
 class Network:
-    """Dense layers with rectifiers between them. A layer is a row for each output: its weights, then its bias."""
+    """Dense layers with ReLUs between them. A layer is a row for each output: its weights, then its bias."""
 
     inputs: tuple[str, ...]
     layers: tuple[tuple[tuple[float, ...], ...], ...]
@@ -97,19 +97,21 @@ def _absorbed(name: str, weight: float) -> float:
 class Gain:
     """One pass's networks. Their first output is the gain; a second, if any, is the share of the guide to add."""
 
-    still: Network  # for temporal band 0
-    moving: Network  # for the rest
+    dc: Network  # for temporal band 0
+    ac: Network  # for the rest
     guided: bool
-    trust: tuple[float, float, float]  # log2 of a member's weight: a constant, and slopes in the two logs of `weight`
+    weighting: tuple[
+        float, float, float
+    ]  # log2 of a member's weight: a constant, and slopes in the two logs of `weight`
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> Gain:
-        still, moving = (Network.from_json(data[part]) for part in ("still", "moving"))
-        return Gain(still, moving, data["guided"], tuple(data["trust"]))
+        dc, ac = (Network.from_json(data[part]) for part in ("dc", "ac"))
+        return Gain(dc, ac, data["guided"], tuple(data["weighting"]))
 
     def weight(self, kept: Value, removed: Value) -> Value:
         """A member's weight, from the group's summed squared gains and the energy taken from this member."""
-        constant, by_kept, by_removed = self.trust
+        constant, by_kept, by_removed = self.weighting
         offset = _ONE + constant * _OCTAVE - (by_kept + by_removed) * _ONE
         power = lanes.fma(rough_log(kept), by_kept, lanes.fma(rough_log(removed), by_removed, offset))
         low, high = (float(_ONE + octaves * _OCTAVE) for octaves in WEIGHT_OCTAVES)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ungrain.filters.analysis.analysis import Analysis
 from ungrain.filters.analysis.noise_model import MODEL_FLOATS, strengthened
-from ungrain.filters.analysis.tracks import JOB_BYTES, MEMBERS, Job, Tracker, job_table, track_margin
+from ungrain.filters.analysis.tracks import GRID_BYTES, MEMBERS, PatchGrid, Tracker, grid_table, track_margin
 from ungrain.filters.collaborative.aggregate import Aggregator
 from ungrain.filters.collaborative.gain import load_gain
 from ungrain.filters.collaborative.grouping import plan
@@ -61,12 +61,14 @@ class CollaborativePass(Stage):
         strengths: Mapping[int, float],
     ) -> None:
         self.noisy, self.guides, self.analysis = noisy, guides, analysis
-        self._pass, self._radius, self.scatter = preset.passes[number], preset.radius, preset.spread
-        earlier = sum(each.layers for each in preset.passes[:number])  # each pass has grids of its own
-        self._layers = range(earlier, earlier + self._pass.layers)
+        self._pass, self._radius, self.scatter = preset.passes[number], preset.radius, preset.aggregation_radius
+        earlier = sum(each.grids for each in preset.passes[:number])  # each pass has grids of its own
+        self._numbers = range(earlier, earlier + self._pass.grids)
         self._strengths = strengthened([strengths.get(place, 1.0) for place in range(len(noisy))])
         last = number == len(preset.passes) - 1
-        self._aggregators = {place: Aggregator(noisy[place], preset.spread, last=last) for place in strengths}
+        self._aggregators = {
+            place: Aggregator(noisy[place], preset.aggregation_radius, last=last) for place in strengths
+        }
         self.output = [self._aggregators[at].estimates if at in strengths else each for at, each in enumerate(noisy)]
         around = (preset.radius, preset.radius)
         reads = [Read(each, *around) for at in strengths for each in (noisy[at], guides[at], guides[at].bytes)]
@@ -91,13 +93,13 @@ class CollaborativePass(Stage):
                 shrink,
                 _variants(backend.accelerator),
                 gain=load_gain(self._pass.gain),
-                quiet=self._pass.quiet,
+                noise_threshold=self._pass.noise_threshold,
                 noisy_element=self.noisy[place].samples.element,
                 guide_element=self.guides[place].samples.element,
             )
-        self._jobs = backend.buffer(batch * JOB_BYTES)
+        self._grids = backend.buffer(batch * GRID_BYTES)
         self._models = backend.buffer(batch * len(self.noisy) * MODEL_FLOATS * 4)
-        self._groups = backend.buffer(batch * max(each.groups_a_job for each in self.trackers.values()) * MEMBERS * 4)
+        self._groups = backend.buffer(batch * max(each.groups_a_grid for each in self.trackers.values()) * MEMBERS * 4)
 
     def reset(self, cuts: Container[int]) -> None:
         if self._used:
@@ -118,25 +120,25 @@ class CollaborativePass(Stage):
         return models
 
     def run(self, frames: range, step: Step) -> None:
-        jobs = plan(self.analysis.scenes, frames, self._radius, self._layers, len(self.noisy))
+        grids = plan(self.analysis.scenes, frames, self._radius, self._numbers, len(self.noisy))
         self._backend.upload(self._models, self.models(frames))
-        for start in range(0, len(jobs), self._batch):
-            some = jobs[start : start + self._batch]
-            self._backend.upload(self._jobs, job_table(some, frames.start))
-            short = any(len(job.members) < MEMBERS for job in some)
+        for start in range(0, len(grids), self._batch):
+            some = grids[start : start + self._batch]
+            self._backend.upload(self._grids, grid_table(some, frames.start))
+            short = any(len(grid.members) < MEMBERS for grid in some)
             for place, tracker in self.trackers.items():
                 matched = self.guides[place].bytes
-                tracker.follow(self._jobs, len(some), matched, frames.start, self._groups)
+                tracker.follow(self._grids, len(some), matched, frames.start, self._groups)
                 if short:
-                    tracker.complete(self._jobs, len(some), matched, frames.start, self._groups)
+                    tracker.complete(self._grids, len(some), matched, frames.start, self._groups)
                 self.filter_groups(place, some, frames.start, self._groups)
 
-    def filter_groups(self, place: int, jobs: Sequence[Job], first: int, groups: Buffer) -> None:
+    def filter_groups(self, place: int, grids: Sequence[PatchGrid], first: int, groups: Buffer) -> None:
         """Shrink the groups that have just been found in one plane. Fitting overrides this to record them."""
         noisy, guide, sums = self.noisy[place], self.guides[place], self._aggregators[place]
         self._shrinks[place](
-            self.trackers[place].grid(len(jobs)),
-            self._jobs,
+            self.trackers[place].launch_grid(len(grids)),
+            self._grids,
             groups,
             self._models,
             place,

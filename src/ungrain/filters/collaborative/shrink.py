@@ -1,4 +1,7 @@
-"""The heart of the collaborative filter: transform a group, shrink it, and add the change back to its frames."""
+"""Collaborative filtering as in V-BM3D: a 3D DCT of each group, shrinkage, and aggregation into its frames.
+
+A small MLP gives each coefficient's gain, where V-BM3D has a hard threshold and then a Wiener gain.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +11,8 @@ from collections.abc import Iterable, Sequence
 from ungrain import lanes
 from ungrain.filters.analysis.motion import luma_beneath
 from ungrain.filters.analysis.noise_model import CURVE_START, CURVE_STEP, MODEL_FLOATS
-from ungrain.filters.analysis.tracks import MEMBERS, JobRow, group_index, members_of
-from ungrain.filters.collaborative.aggregate import CHANGE_SCALE, LARGEST_CHANGE, WINDOW, lane_window
+from ungrain.filters.analysis.tracks import MEMBERS, GridRow, group_index, members_of
+from ungrain.filters.collaborative.aggregate import CHANGE_SCALE, MAX_CHANGE, WINDOW, lane_window
 from ungrain.filters.collaborative.gain import ENERGY_FLOOR, LEVELS, MEAN_ENERGY, Gain, Network, rough_log
 from ungrain.filters.core import dct
 from ungrain.filters.core.bands import near, total
@@ -21,20 +24,20 @@ def _steps(unrolled: bool) -> Iterable[Value | int]:
     return range(8) if unrolled else lanes.loop(8)
 
 
-def _energies(band: Sequence[Value], *, still: bool) -> list[Value]:
+def _energies(band: Sequence[Value], *, dc: bool) -> list[Value]:
     energies = [lanes.fma(each, each, ENERGY_FLOOR) for each in band]
-    if still:
+    if dc:
         energies[0] = lanes.where(lanes.lane() == 0, MEAN_ENERGY, energies[0])
     return energies
 
 
 def _band(group: Local, number: Value | int) -> list[Value]:
-    return [group[number * 8 + across] for across in range(8)]
+    return [group[number * 8 + u] for u in range(8)]
 
 
 def _set_band(group: Local, number: Value | int, values: Sequence[Value]) -> None:
-    for across, value in enumerate(values):
-        group[number * 8 + across] = value
+    for u, value in enumerate(values):
+        group[number * 8 + u] = value
 
 
 def _spatial_bands(frames: Frames, indices: Value, unrolled: bool) -> Local:
@@ -45,53 +48,55 @@ def _spatial_bands(frames: Frames, indices: Value, unrolled: bool) -> Local:
     return group
 
 
-def _through_time(group: Local, across: Value | int, scale: Value) -> list[Value]:
+def _through_time(group: Local, u: Value | int, scale: Value) -> list[Value]:
     scales = {each: scale * each for each in set(dct.SCALES)}
-    bands = dct.forward([group[member * 8 + across] for member in range(MEMBERS)])
+    bands = dct.forward([group[member * 8 + u] for member in range(MEMBERS)])
     bands = [value * scales[each] for value, each in zip(bands, dct.SCALES, strict=True)]
     for number, value in enumerate(bands):
-        group[number * 8 + across] = value
+        group[number * 8 + u] = value
     return bands
 
 
 class _Shrinker:
     """Turns temporal bands of coefficients into the changes that remove their noise, one band at a time."""
 
-    def __init__(self, gain: Gain, quiet: float, skipping: bool, moving: list[Value], shared: dict[str, Value]) -> None:
-        self._gain, self._quiet, self._skipping = gain, quiet, skipping
-        self._energies = {"moving": moving, "moving_near": near(moving)}
-        self._shared = shared | {"moving_total": rough_log(lanes.sum_across(total(moving)))}
+    def __init__(
+        self, gain: Gain, noise_threshold: float, skipping: bool, ac: list[Value], shared: dict[str, Value]
+    ) -> None:
+        self._gain, self._noise_threshold, self._skipping = gain, noise_threshold, skipping
+        self._energies = {"ac": ac, "ac_near": near(ac)}
+        self._shared = shared | {"ac_total": rough_log(lanes.sum_across(total(ac)))}
         self._slower = Local(8)
         self.kept = Variable(0.0, varying=True)
 
     def change(self, noisy: list[Value], guide: list[Value], number: Value | None) -> list[Value]:
         """Call with None for band 0 first. The compilers drop the inputs that a network does not use."""
-        still = number is None
-        network = self._gain.still if still else self._gain.moving
+        dc = number is None
+        network = self._gain.dc if dc else self._gain.ac
         energies: dict[str, list[Value]] = {}
         shared = dict(self._shared)
         for prefix, values in (("", noisy), ("guide_", guide)):
-            energies[f"{prefix}own"] = _energies(values, still=still)
+            energies[f"{prefix}own"] = _energies(values, dc=dc)
             energies[f"{prefix}near"] = near(energies[f"{prefix}own"])
             energies[f"{prefix}wide"] = near(energies[f"{prefix}near"])
             shared[f"{prefix or 'band_'}total"] = rough_log(lanes.sum_across(total(energies[f"{prefix}own"])))
-        energies["surprise"] = _energies([a - b for a, b in zip(noisy, guide, strict=True)], still=False)
+        energies["residual"] = _energies([a - b for a, b in zip(noisy, guide, strict=True)], dc=False)
         if number is None:
-            self._energies |= {"still": energies["guide_own"], "still_near": energies["guide_near"]}
+            self._energies |= {"dc": energies["guide_own"], "dc_near": energies["guide_near"]}
         else:
             shared["band"] = number.to_float()
             energies["slower"] = _band(self._slower, 0)
         _set_band(self._slower, 0, energies["guide_near"])
-        if still or not self._quiet:
-            return self._apply(network, shared, energies | self._energies, noisy, guide, still)
-        loud = shared["guide_total"] > rough_log(lanes.maximum(self._quiet, 0.0))
+        if dc or not self._noise_threshold:
+            return self._apply(network, shared, energies | self._energies, noisy, guide, dc)
+        significant = shared["guide_total"] > rough_log(lanes.maximum(self._noise_threshold, 0.0))
         changes, kept = Local(8), self.kept.value
         _set_band(changes, 0, [-each for each in noisy])
-        with lanes.when(loud) if self._skipping else contextlib.nullcontext():
-            found = self._apply(network, shared, energies | self._energies, noisy, guide, still)
+        with lanes.when(significant) if self._skipping else contextlib.nullcontext():
+            found = self._apply(network, shared, energies | self._energies, noisy, guide, dc)
             if not self._skipping:
-                found = [lanes.where(loud, change, -each) for change, each in zip(found, noisy, strict=True)]
-                self.kept.value = lanes.where(loud, self.kept.value, kept)
+                found = [lanes.where(significant, change, -each) for change, each in zip(found, noisy, strict=True)]
+                self.kept.value = lanes.where(significant, self.kept.value, kept)
             _set_band(changes, 0, found)
         return _band(changes, 0)
 
@@ -102,21 +107,19 @@ class _Shrinker:
         energies: dict[str, list[Value]],
         noisy: list[Value],
         guide: list[Value],
-        still: bool,
+        dc: bool,
     ) -> list[Value]:
         sums = network.shared_sums(shared)
         kept, changes = self.kept.value, []
-        for across in range(8):
-            inputs = {name: rough_log(energies[name][across]) for name in network.inputs if name in energies}
-            inputs["frequency"] = (lanes.lane() + across).to_float()
+        for u in range(8):
+            inputs = {name: rough_log(energies[name][u]) for name in network.inputs if name in energies}
+            inputs["frequency"] = (lanes.lane() + u).to_float()
             outputs = network.outputs(sums, inputs)
             gain = lanes.clamp(outputs[0], 0.0, 1.0)
-            change = lanes.fma(gain, noisy[across], -noisy[across])
+            change = lanes.fma(gain, noisy[u], -noisy[u])
             if len(outputs) > 1:
-                change = lanes.fma(
-                    lanes.clamp(outputs[1], 0.0, 1.0), lanes.fma(-gain, guide[across], guide[across]), change
-                )
-            if still and across == 0:
+                change = lanes.fma(lanes.clamp(outputs[1], 0.0, 1.0), lanes.fma(-gain, guide[u], guide[u]), change)
+            if dc and u == 0:
                 gain, change = (lanes.where(lanes.lane() == 0, *pair) for pair in ((1.0, gain), (0.0, change)))
             kept = lanes.fma(gain, gain, kept)
             changes.append(change)
@@ -151,28 +154,28 @@ def shrink(
     top: Int,
     columns: Int,
     count: Int,
-    jobs: Memory,
+    grids: Memory,
     groups: Memory,
     models: Memory,
     model: Int,
     noisy: Memory,
-    noisy_cursor: Int,
+    noisy_descriptor: Int,
     noisy_scale: Float,
     guide: Memory,
-    guide_cursor: Int,
+    guide_descriptor: Int,
     guide_scale: Float,
     brightness: Memory,
-    brightness_cursor: Int,
+    brightness_descriptor: Int,
     shift_x: Int,
     shift_y: Int,
     chroma: Int,
-    spread: Int,
+    aggregation_radius: Int,
     changes: Memory,
     weights: Memory,
-    sum_cursor: Int,
+    sum_descriptor: Int,
     *,
     gain: Gain,
-    quiet: float,
+    noise_threshold: float,
     noisy_element: str,
     guide_element: str,
     unrolled: bool = False,
@@ -183,48 +186,48 @@ def shrink(
     """Filter one group. `aggregate` says what the two sums hold.
 
     Luma's noise follows the group's own mean, and chroma's the luma beneath it, from a level of the pyramid.
-    `unrolled` keeps the group in registers, at the price of longer code. `skipping` branches around the network
-    for a `quiet` band, where otherwise its answer is ignored. `prefetching` fetches the sums while the networks run.
+    `unrolled` keeps the group in registers, at the price of longer code. `skipping` branches around the MLP for a
+    band under `noise_threshold`, where otherwise its answer is ignored. `prefetching` fetches the sums meanwhile.
     """
     column, row, number = locate(top, columns, count, frames_first=frames_first)
-    job = JobRow(jobs, number)
+    grid = GridRow(grids, number)
     position, distance = members_of(groups.view("int32").row(group_index(column, row, number, columns, count)))
-    frame = job.frame + distance
-    source = Frames(noisy, noisy_cursor, noisy_element)
+    frame = grid.frame + distance
+    source = Frames(noisy, noisy_descriptor, noisy_element)
     group = guiding = _spatial_bands(source, source.index(frame, *position), unrolled)
     if gain.guided:
-        earlier = Frames(guide, guide_cursor, guide_element)
+        earlier = Frames(guide, guide_descriptor, guide_element)
         guiding = _spatial_bands(earlier, earlier.index(frame, *position), unrolled)
 
-    under = luma_beneath(Frames(brightness, brightness_cursor), frame, position, (shift_x, shift_y), job.place)
+    under = luma_beneath(Frames(brightness, brightness_descriptor), frame, position, (shift_x, shift_y), grid.place)
     own = lanes.from_lane(total([group[member * 8] for member in range(MEMBERS)]), 0) * (noisy_scale / 512.0)
-    model_start = (model + job.model) * MODEL_FLOATS
+    model_start = (model + grid.model) * MODEL_FLOATS
     level = _noise_at(models, model_start, lanes.where(chroma == 1, under, own))
 
-    def deviations(across: Value | int) -> tuple[Value, Value]:
+    def sigmas(u: Value | int) -> tuple[Value, Value]:
         """The noise in these bands, and the scale that makes the spatial transform orthonormal."""
-        return models.row(model_start + across * 8) * level, dct.patch_scales(across)
+        return models.row(model_start + u * 8) * level, dct.patch_scales(u)
 
-    moving = Local(8)
-    for across in _steps(unrolled):
-        deviation, scale = deviations(across)
-        scale = scale / deviation
-        bands = _through_time(group, across, scale * noisy_scale)
+    ac = Local(8)
+    for u in _steps(unrolled):
+        sigma, scale = sigmas(u)
+        scale = scale / sigma
+        bands = _through_time(group, u, scale * noisy_scale)
         if gain.guided:
-            bands = _through_time(guiding, across, scale * guide_scale)
+            bands = _through_time(guiding, u, scale * guide_scale)
         energy = lanes.fma(bands[1], bands[1], 7 * ENERGY_FLOOR)
         for band in bands[2:]:
             energy = lanes.fma(band, band, energy)
-        moving[across] = energy
+        ac[u] = energy
 
-    facts = {"chroma": chroma.to_float(), "members": job.members.to_float()}
+    facts = {"chroma": chroma.to_float(), "members": grid.members.to_float()}
     shrinker = _Shrinker(
-        gain, quiet, skipping, _band(moving, 0), facts | {"level": rough_log(lanes.clamp(level, *LEVELS))}
+        gain, noise_threshold, skipping, _band(ac, 0), facts | {"level": rough_log(lanes.clamp(level, *LEVELS))}
     )
 
     def targets() -> tuple[Frames, Value]:
-        sums = Frames(changes, sum_cursor, "int32")
-        return sums, sums.index(job.frame + lanes.clamp(distance, -spread, spread), *position)
+        sums = Frames(changes, sum_descriptor, "int32")
+        return sums, sums.index(grid.frame + lanes.clamp(distance, -aggregation_radius, aggregation_radius), *position)
 
     if prefetching:
         sums, indices = targets()
@@ -234,17 +237,17 @@ def shrink(
 
     removed = Local(MEMBERS)
     _set_band(removed, 0, [(lanes.lane() & 0).to_float()] * MEMBERS)
-    for across in _steps(unrolled):
-        deviation, scale = deviations(across)
-        scale = scale * deviation * CHANGE_SCALE
-        members = dct.backward([group[band * 8 + across] * dct.SCALES[band] for band in range(MEMBERS)])
+    for u in _steps(unrolled):
+        sigma, scale = sigmas(u)
+        scale = scale * sigma * CHANGE_SCALE
+        members = dct.backward([group[band * 8 + u] * dct.SCALES[band] for band in range(MEMBERS)])
         for place, value in enumerate(members):
             removed[place] = lanes.fma(value, value, removed[place])
-            group[place * 8 + across] = value * scale
+            group[place * 8 + u] = value * scale
     weight = gain.weight(lanes.sum_across(shrinker.kept.value), total(lanes.transpose(_band(removed, 0))) + 1.0)
 
     sums, indices = targets()
-    weight = lanes.where(abs(distance) <= spread, weight, 0)
+    weight = lanes.where(abs(distance) <= aggregation_radius, weight, 0)
     weights.view("int32").add(indices, weight)
     for member in _steps(unrolled):
         index, own_weight, top_row = (lanes.from_lane(each, member) for each in (indices, weight, position.y))
@@ -255,8 +258,8 @@ def shrink(
 
 
 def _add_patch(sums: Frames, index: Value, top_row: Value, rows: list[Value], weight: Value) -> None:
-    window, bound = lane_window() * weight.to_float(), float(LARGEST_CHANGE * CHANGE_SCALE)
-    amounts = [(lanes.clamp(rows[down], -bound, bound) * (window * WINDOW[down])).round() for down in range(PATCH)]
+    window, bound = lane_window() * weight.to_float(), float(MAX_CHANGE * CHANGE_SCALE)
+    amounts = [(lanes.clamp(rows[dy], -bound, bound) * (window * WINDOW[dy])).round() for dy in range(PATCH)]
     with lanes.owning(top_row >> 3):
-        for down, amount in enumerate(amounts):
-            sums.memory.add_row(index + sums.stride * down, amount)
+        for dy, amount in enumerate(amounts):
+            sums.memory.add_row(index + sums.stride * dy, amount)

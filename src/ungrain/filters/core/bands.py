@@ -1,4 +1,4 @@
-"""Helpers for kernels that hold a patch's 64 bands as eight values: across by position, down by lane."""
+"""Helpers for kernels that hold a patch's 64 bands as eight values: u by position, v by lane."""
 
 from __future__ import annotations
 

@@ -21,12 +21,12 @@ def scale_of(band: Value | int) -> Value | float:
     """`SCALES[band]`."""
     if isinstance(band, int):
         return SCALES[band]
-    return lanes.where(band & 1 == 1, SCALES[1], lanes.where(band & 2 == 2, SCALES[2], SCALES[0]))
+    return lanes.where((band & 1) == 1, SCALES[1], lanes.where((band & 2) == 2, SCALES[2], SCALES[0]))
 
 
-def patch_scales(across: Value | int) -> Value:
-    """What makes item `across` of `forward_patch` orthonormal."""
-    return lanes.fma(scale_of(lanes.lane()), scale_of(across), 0.0)
+def patch_scales(u: Value | int) -> Value:
+    """What makes item `u` of `forward_patch` orthonormal."""
+    return lanes.fma(scale_of(lanes.lane()), scale_of(u), 0.0)
 
 
 def _odd_part(values: Sequence[Value]) -> list[Value]:
@@ -59,7 +59,7 @@ def backward(bands: Sequence[Value]) -> list[Value]:
 
 
 def forward_patch(rows: Sequence[Value]) -> list[Value]:
-    """From a patch's rows to its bands: frequency across by position in the list, frequency down by lane."""
+    """From a patch's rows to its bands: horizontal frequency u by position in the list, vertical v by lane."""
     return forward(lanes.transpose(forward([row.to_float() for row in rows])))
 
 

@@ -25,17 +25,18 @@ Constants: TypeAlias = Mapping[str, Hashable]
 PORTABLE_BINDING = 128 << 20  # bytes of one buffer that every WebGPU device can bind
 _ALIGNMENT_SLACK = 1024  # a bound window is widened to the device's alignment, at most 256 bytes at each end
 
-# Each for a GPU, then for a CPU. The rates err on the fast side, so that a job's length is never overestimated.
+# Each for a GPU, then for a CPU, set by hand. A trial has enough units to fill the device. The rates, in pixels a
+# second, err on the fast side of docs/speed.md, so that a job's length is never overestimated.
 _TRIAL_UNITS = (60_000, 10_000)
 _FASTEST_PIXEL_RATES = (2.5e9, 1.5e8)
 
 
 class Grid(NamedTuple):
-    """The units of a launch: `layers` grids, of which each row stands for `row_height` rows of the picture."""
+    """The units of a launch: `depth` grids, of which each row stands for `row_height` rows of the picture."""
 
     columns: int
     rows: int
-    layers: int
+    depth: int
     margin: int = 0  # picture rows above and below its own that a unit may touch
     row_height: int = PATCH
     lift: int = 0  # picture rows by which all of a unit's reach lies above its row
@@ -51,7 +52,7 @@ def launch_in_bands(program: Program, grid: Grid, arguments: tuple[Argument, ...
     large = [each for each in arguments if type(each) is Rows and each.buffer.nbytes > limit - _ALIGNMENT_SLACK]
     if not large:
         whole = [each.buffer if type(each) is Rows else each for each in arguments]
-        program(grid.columns * grid.rows * grid.layers, 0, grid.columns, grid.layers, *whole)  # type: ignore[arg-type]
+        program(grid.columns * grid.rows * grid.depth, 0, grid.columns, grid.depth, *whole)  # type: ignore[arg-type]
         return
     picture_rows = min(rows_a_band(limit, each.row_bytes, each.extra) for each in large)
     rows = (picture_rows - 2 * grid.margin) // grid.row_height
@@ -66,7 +67,7 @@ def launch_in_bands(program: Program, grid: Grid, arguments: tuple[Argument, ...
             (each.band(*band) if each in large else each.buffer) if isinstance(each, Rows) else each
             for each in arguments
         ]
-        program(grid.columns * (bottom - top) * grid.layers, top, grid.columns, grid.layers, *narrowed)
+        program(grid.columns * (bottom - top) * grid.depth, top, grid.columns, grid.depth, *narrowed)
 
 
 class Launch:
@@ -136,7 +137,7 @@ class TunedLaunch(Launch):
     def _stand_ins(self, grid: Grid, *arguments: Argument) -> tuple[object, ...]:
         """The top of the launch, enough of it to fill the device, on copies of the memory that it reaches."""
         units = _TRIAL_UNITS[self._backend.accelerator is Accelerator.CPU]
-        grid = grid._replace(rows=min(grid.rows, -(-units // (grid.columns * grid.layers))))
+        grid = grid._replace(rows=min(grid.rows, -(-units // (grid.columns * grid.depth))))
 
         def copied(buffer: Buffer) -> Buffer:
             copy = self._backend.buffer(buffer.nbytes)

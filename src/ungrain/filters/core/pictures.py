@@ -34,20 +34,20 @@ def quantize(
     columns: Int,
     count: Int,
     source: Memory,
-    source_cursor: Int,
+    source_descriptor: Int,
     scale: Float,
     offset: Float,
     width: Int,
     height: Int,
     target: Memory,
-    target_cursor: Int,
+    target_descriptor: Int,
     *,
     element: str,
 ) -> None:
     """Round a tile to bytes, mirroring the picture to fill the border."""
     column, row, frame = locate(top, columns, count)
     x, y = column * PATCH - BORDER, row * PATCH - BORDER
-    picture, output = Frames(source, source_cursor, element), Frames(target, target_cursor)
+    picture, output = Frames(source, source_descriptor, element), Frames(target, target_descriptor)
     starts = [picture.start(frame) + mirrored(y + dy, height) * picture.stride for dy in range(PATCH)]
 
     def store(rows: list[Value]) -> None:

@@ -32,7 +32,7 @@ class Plane:
     channel: int  # which plane of the layout
     width: int
     height: int
-    shift: tuple[int, int]  # log2 of its subsampling, across and down
+    shift: tuple[int, int]  # log2 of its subsampling, in x and y
     first_row: int
     row_step: int  # 2 for a field
     samples: Samples
@@ -47,7 +47,7 @@ class Plane:
 
     @property
     def noise_gain(self) -> float:
-        """This plane's deviation when each input channel has independent noise of deviation 1."""
+        """This plane's sigma when each input channel has independent noise of sigma 1."""
         return sum(weight**2 for weight in TO_OPPONENT[self.channel]) ** 0.5 if self.opponent else 1.0
 
 

@@ -82,11 +82,11 @@ class Ring:
 class Frames:
     """A kernel's view of a ring. Frames count from the one given to `Ring.at`, within one turn either way."""
 
-    def __init__(self, memory: Memory, cursor: Value, element: str = "uint8") -> None:
+    def __init__(self, memory: Memory, descriptor: Value, element: str = "uint8") -> None:
         self.memory = memory.view(element)
-        self._pitch = (cursor >> (2 * _SLOT_BITS)) * 64
-        self._slots = (cursor >> _SLOT_BITS) & MAX_SLOTS
-        self._first = cursor & MAX_SLOTS
+        self._pitch = (descriptor >> (2 * _SLOT_BITS)) * 64
+        self._slots = (descriptor >> _SLOT_BITS) & MAX_SLOTS
+        self._first = descriptor & MAX_SLOTS
         self.stride = self._pitch * self._slots
 
     def start(self, frame: Value | int) -> Value:
@@ -112,7 +112,7 @@ class Frames:
 
 
 def locate(top: Value, columns: Value, count: Value, *, frames_first: bool = False) -> tuple[Value, Value, Value]:
-    """This unit's column, row and frame (or job) in a launch of `count` grids that starts at row `top`.
+    """This unit's column, row and frame (or patch grid) in a launch of `count` of those that starts at row `top`.
 
     With `frames_first`, consecutive units work on one place in successive frames, which suits a CPU's cache.
     """

@@ -53,18 +53,18 @@ class Tiles:
         (rows, columns), (row_step, column_step) = self._counts, self._steps
         mosaics = []
         for index, plane in enumerate(planes[: len(planes) - layout.alpha]):
-            across, down = layout.subsampling if index else (0, 0)
+            shift_x, shift_y = layout.subsampling if index else (0, 0)
             if min(layout.height, layout.width) < _TILE:
-                wanted = (self._sides[0] >> down, self._sides[1] >> across)
+                wanted = (self._sides[0] >> shift_y, self._sides[1] >> shift_x)
                 missing = [(0, max(0, side - has)) for side, has in zip(wanted, plane.shape, strict=True)]
                 plane = np.pad(plane, missing, "wrap")
             row, sample = plane.strides
             tiles = as_strided(
-                plane[top >> down :, left >> across :],
-                (rows, _TILE >> down, columns, _TILE >> across),
-                (row * (row_step >> down), row, sample * (column_step >> across), sample),
+                plane[top >> shift_y :, left >> shift_x :],
+                (rows, _TILE >> shift_y, columns, _TILE >> shift_x),
+                (row * (row_step >> shift_y), row, sample * (column_step >> shift_x), sample),
             )
-            mosaics.append(tiles.copy().reshape(self.height >> down, self.width >> across))
+            mosaics.append(tiles.copy().reshape(self.height >> shift_y, self.width >> shift_x))
         return tuple(mosaics)
 
 
@@ -72,15 +72,17 @@ def sums_of(noisy: Planes, denoised: Planes, layout: Layout) -> Floats:
     """A row of `SUMS` each for Y, U and V, from two mosaics of `Tiles` in an integer gray or YUV layout."""
     unit = np.float32(2.0 ** (8 - layout.bits))
     removed = [np.subtract(a, b, dtype=np.float32) * unit for a, b in zip(noisy, denoised, strict=True)]
-    bins = np.minimum(denoised[0] >> layout.bits - 6, _BINS - 1)
+    bins = np.minimum(denoised[0] >> (layout.bits - 6), _BINS - 1)
     sums = np.zeros((3, SUMS))
     _add_plane(sums[0], removed[0], bins, (_TILE, _TILE))
     if len(removed) > 1:
-        across, down = layout.subsampling
-        parts = [removed[0][y :: 1 << down, x :: 1 << across] for y in range(1 << down) for x in range(1 << across)]
+        shift_x, shift_y = layout.subsampling
+        parts = [
+            removed[0][y :: 1 << shift_y, x :: 1 << shift_x] for y in range(1 << shift_y) for x in range(1 << shift_x)
+        ]
         luma = (sum(parts[1:], parts[0]) / len(parts)).ravel()
         for row, chroma in zip(sums[1:], removed[1:], strict=True):
-            _add_plane(row, chroma, bins[:: 1 << down, :: 1 << across], (_TILE >> down, _TILE >> across))
+            _add_plane(row, chroma, bins[:: 1 << shift_y, :: 1 << shift_x], (_TILE >> shift_y, _TILE >> shift_x))
             row[WITH_LUMA], row[OF_LUMA] = np.vecdot(chroma.ravel(), luma), np.vecdot(luma, luma)
     return sums
 
@@ -101,6 +103,6 @@ def _add_plane(sums: Floats, removed: NDArray[Any], bins: NDArray[Any], tile: tu
         (*LAGS, middle.size),
         (spaced.strides[1], spaced.itemsize, spaced.itemsize),
     )
-    down, across = np.ogrid[: LAG + 1, -2 * LAG : 2 * LAG + 1]
-    pairs = (height - down) * (width - abs(across)) / (height * width)  # the share of samples with such a neighbour
+    dy, dx = np.ogrid[: LAG + 1, -2 * LAG : 2 * LAG + 1]
+    pairs = (height - dy) * (width - abs(dx)) / (height * width)  # the share of samples with such a neighbour
     sums[PRODUCTS] = (np.vecdot(shifted, middle) / pairs).ravel()

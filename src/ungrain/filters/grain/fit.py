@@ -1,6 +1,7 @@
 """The parameters with which an AV1 decoder makes grain like that in a scene's sums.
 
 The decoder runs white noise through an autoregressive filter, and scales the result by a curve over brightness.
+Limits that do not come from the AV1 specification were set by hand, on grain that a decoder made from the tables.
 """
 
 from __future__ import annotations
@@ -17,9 +18,9 @@ from ungrain.filters.grain.evidence import BIN_WIDTH, COUNTS, ENERGIES, LAG, LAG
 
 # The neighbours that a sample is predicted from, as rows and columns, in the table's order.
 _TAPS = np.array([(y, x) for y in range(-LAG, 1) for x in range(-LAG, LAG + 1) if (y, x) < (0, 0)])
-_WHITE_DEVIATION = 32.0  # of the decoder's noise in 8-bit units, at a grain_scale_shift of 0
+_WHITE_SIGMA = 32.0  # of the decoder's noise in 8-bit units, at a grain_scale_shift of 0
 _CLIP = 128.0  # of filtered noise, in the same units
-_UNCLIPPED_GAIN = 1.5  # which puts the clip at 2.7 deviations
+_UNCLIPPED_GAIN = 1.5  # which puts the clip at 2.7 sigmas
 _MAX_GAIN = _UNCLIPPED_GAIN * 2**2  # a grain_scale_shift of 3 would lose too much to rounding
 _MAX_SHORTFALL = 0.12  # of a curve's peak, before a plane's filter is made to clip
 _GRID = 64  # spectra are worked out on this many frequencies a side
@@ -28,7 +29,7 @@ _MAX_FAR_CORRELATION = 0.1  # from 12 samples on. With more, the decoder's block
 _MAX_FROM_LUMA = 0.25  # of chroma's variance. More would make it as fine or as coarse as luma.
 _MAX_POINTS = (14, 10, 10)
 _MIN_SAMPLES = 24  # at a brightness, for it to count
-_CLOSE_ENOUGH = 0.03  # of the mean deviation: a curve gets no point that would mend less
+_CLOSE_ENOUGH = 0.03  # of the mean sigma: a curve gets no point that would mend less
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Parameters:
 @dataclass(frozen=True, eq=False)
 class _Filter:
     taps: NDArray[np.int64]  # in steps of 2**-ar_coeff_shift
-    gain: float  # the deviation out, over the deviation in
+    gain: float  # the sigma out, over the sigma in
     from_luma: int = 0
 
 
@@ -53,7 +54,7 @@ def fit(sums: Floats, layout: Layout) -> Parameters:
     """`layout` is the one that the sums were made in, and that will be encoded."""
     sums = sums[: 1 if layout.color == "gray" else 3]
     curves = [_curve(row, most, layout.bits) for row, most in zip(sums, _MAX_POINTS, strict=False)]
-    peaks = [float(deviations.max()) for _, deviations in curves]
+    peaks = [float(sigmas.max()) for _, sigmas in curves]
 
     # Coarse grain has a large gain, so it needs fainter noise to start from, or the decoder clips it. But all planes
     # start from the same, and a curve can only reduce it. Where the two needs conflict, the coarse plane gives way.
@@ -61,7 +62,7 @@ def fit(sums: Floats, layout: Layout) -> Parameters:
     filters, coefficient_shift = _filters(correlations, sums, layout)
     scale_shift = max(0, math.ceil(math.log2(max(each.gain for each in filters) / _UNCLIPPED_GAIN)))
     loudest = max(peak / each.gain for peak, each in zip(peaks, filters, strict=True))
-    while scale_shift and (1 - _MAX_SHORTFALL) * loudest > _WHITE_DEVIATION / 2**scale_shift:
+    while scale_shift and (1 - _MAX_SHORTFALL) * loudest > _WHITE_SIGMA / 2**scale_shift:
         scale_shift -= 1
     if any(clips := [each.gain > _UNCLIPPED_GAIN * 2**scale_shift for each in filters]):
         correlations = [_first_order(each) if clip else each for each, clip in zip(correlations, clips, strict=True)]
@@ -69,8 +70,7 @@ def fit(sums: Floats, layout: Layout) -> Parameters:
     filters = [_clipped(each, coefficient_shift, scale_shift) for each in filters]
 
     factors = [
-        deviations * 2**scale_shift / (_WHITE_DEVIATION * each.gain)
-        for (_, deviations), each in zip(curves, filters, strict=True)
+        sigmas * 2**scale_shift / (_WHITE_SIGMA * each.gain) for (_, sigmas), each in zip(curves, filters, strict=True)
     ]
     largest = max(float(each.max()) for each in factors)
     scaling_shift = next((shift for shift in (11, 10, 9) if largest * 2**shift <= 255), 8)
@@ -89,37 +89,37 @@ def fit(sums: Floats, layout: Layout) -> Parameters:
     )
 
 
-def _before_rounding(deviations: Floats, step: float) -> Floats:
-    """Of the noise that has these deviations once the decoder has rounded it. Faint noise loses by that."""
+def _before_rounding(sigmas: Floats, step: float) -> Floats:
+    """Of the noise that has these sigmas once the decoder has rounded it. Faint noise loses by that."""
     faint = np.linspace(0.15, 1, 18)
     rounded = np.sqrt(
         [sum((2 * k - 1) * math.erfc((k - 0.5) / (each * 2**0.5)) for k in range(1, 6)) for each in faint]
     )
-    unrounded: Floats = step * np.interp(deviations / step, [0, *rounded, 1e6], [0, *faint, 1e6])
+    unrounded: Floats = step * np.interp(sigmas / step, [0, *rounded, 1e6], [0, *faint, 1e6])
     return unrounded
 
 
 def _curve(sums: Floats, most_points: int, bits: int) -> tuple[Floats, Floats]:
-    """The brightnesses and deviations of a polyline, with its points where they mend it most."""
+    """The brightnesses and sigmas of a polyline, with its points where they mend it most."""
     counts = sums[COUNTS]
     used = counts >= min(_MIN_SAMPLES, counts.max())
     counts, variances = counts[used], sums[ENERGIES][used] / np.maximum(counts[used], 1)
     levels = (np.flatnonzero(used) + 0.5) * BIN_WIDTH
-    deviations = _before_rounding(np.sqrt(variances), 2.0 ** (8 - bits))
+    sigmas = _before_rounding(np.sqrt(variances), 2.0 ** (8 - bits))
     if len(levels) == 1:
-        return np.array([0.0, 255.0]), np.repeat(deviations, 2)
+        return np.array([0.0, 255.0]), np.repeat(sigmas, 2)
 
     weights = np.sqrt(counts / (counts + 1000))  # a large area is known better, but must not outvote the rest
-    tolerance = _CLOSE_ENOUGH * np.average(deviations, weights=counts)
-    chance = 3 * deviations / np.sqrt(2 * counts)  # a miss that the sampling alone could cause
+    tolerance = _CLOSE_ENOUGH * np.average(sigmas, weights=counts)
+    chance = 3 * sigmas / np.sqrt(2 * counts)  # a miss that the sampling alone could cause
     knots = [0, len(levels) - 1]
     while len(knots) < most_points:
-        misses = weights * (abs(np.interp(levels, levels[knots], deviations[knots]) - deviations) - chance)
+        misses = weights * (abs(np.interp(levels, levels[knots], sigmas[knots]) - sigmas) - chance)
         if misses.max() <= tolerance:
             break
         knots = sorted([*knots, int(misses.argmax())])
     hats = np.array([np.interp(levels, levels[knots], hat) for hat in np.eye(len(knots))]) * weights
-    return levels[knots], np.maximum(np.linalg.solve(hats @ hats.T, hats @ (deviations * weights)), 0)
+    return levels[knots], np.maximum(np.linalg.solve(hats @ hats.T, hats @ (sigmas * weights)), 0)
 
 
 def _filters(correlations: list[Floats], sums: Floats, layout: Layout) -> tuple[list[_Filter], int]:
@@ -148,16 +148,16 @@ def _correlations(sums: Floats, bits: int) -> Floats:
 
 def _first_order(correlations: Floats) -> Floats:
     """Those of grain that is as like its nearest neighbours, for far less gain."""
-    down, across = np.ogrid[-LAG : LAG + 1, -2 * LAG : 2 * LAG + 1]
+    dy, dx = np.ogrid[-LAG : LAG + 1, -2 * LAG : 2 * LAG + 1]
     below, beside = correlations[[LAG + 1, LAG], [2 * LAG, 2 * LAG + 1]].clip(-0.95, 0.95)
-    simpler: Floats = below ** abs(down) * beside ** abs(across)
+    simpler: Floats = below ** abs(dy) * beside ** abs(dx)
     return simpler
 
 
 def _predictor(correlations: Floats, damping: float) -> Floats:
     """Solve the Yule-Walker equations, for grain made a little finer and whiter than it is."""
-    down, across = np.ogrid[-LAG : LAG + 1, -2 * LAG : 2 * LAG + 1]
-    damped = correlations * np.exp(-damping * (down**2 + across**2))
+    dy, dx = np.ogrid[-LAG : LAG + 1, -2 * LAG : 2 * LAG + 1]
+    damped = correlations * np.exp(-damping * (dy**2 + dx**2))
     apart = _TAPS[:, None] - _TAPS
     among = damped[apart[..., 0] + LAG, apart[..., 1] + 2 * LAG] + damping * np.eye(len(_TAPS))
     taps: Floats = np.linalg.solve(among, damped[_TAPS[:, 0] + LAG, _TAPS[:, 1] + 2 * LAG])
@@ -210,7 +210,7 @@ def _clipped(unclipped: _Filter, shift: int, scale_shift: int) -> _Filter:
     """With the gain that is left when each sample is clipped before the next is made, found by trying it."""
     if unclipped.gain <= _UNCLIPPED_GAIN * 2**scale_shift:
         return unclipped
-    side, limit, taps = 64, _CLIP * 2**scale_shift / _WHITE_DEVIATION, unclipped.taps / 2**shift
+    side, limit, taps = 64, _CLIP * 2**scale_shift / _WHITE_SIGMA, unclipped.taps / 2**shift
     width = side + 2 * LAG
     noise = np.random.default_rng(0).standard_normal((side + LAG) * width)
     free, clipped = fields = np.zeros((2, len(noise)))

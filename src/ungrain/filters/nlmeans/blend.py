@@ -13,16 +13,16 @@ from typing import NamedTuple, TypeVar
 from ungrain import lanes
 from ungrain.filters.analysis.matching import Point
 from ungrain.filters.analysis.noise_model import CURVE_START, CURVE_STEP, SHARES_START
-from ungrain.filters.analysis.tracks import FARTHEST, group_index, members_of
+from ungrain.filters.analysis.tracks import MAX_RADIUS, group_index, members_of
 from ungrain.filters.core.bands import total
 from ungrain.filters.core.rings import PATCH, Frames, locate, to_stored
 from ungrain.lanes import LANES, Float, Int, Memory, Value, Variable
 
 KNOTS = SHARES_START - CURVE_START
-# A frame's row of the table: its deviation at each knot of brightness, the number of frames that it draws on, and
+# A frame's row of the table: its sigma at each knot of brightness, the number of frames that it draws on, and
 # their distances from it, in order, then its own place among them.
 COUNT, DISTANCES = KNOTS, KNOTS + 1
-PLACE = DISTANCES + 2 * FARTHEST + 1
+PLACE = DISTANCES + 2 * MAX_RADIUS + 1
 ROW = PLACE + 1
 
 # A weight is the float whose bits are (127 + its log2) * 2**23. That is within 3% of the true power, which no
@@ -92,7 +92,7 @@ def _distances(own: list[list[Value]], other: list[list[Value]], size: int, widt
     return _window_sums(columns[: width + size - 1], size, _add)
 
 
-def _deviation(table: Memory, row: Value, level: Value) -> Value:
+def _sigma(table: Memory, row: Value, level: Value) -> Value:
     knot = row + level // CURVE_STEP
     return lanes.fma(table[knot + 1] - table[knot], (level % CURVE_STEP).to_float() * (1 / CURVE_STEP), table[knot])
 
@@ -112,7 +112,7 @@ def blend(
     table: Memory,
     noisy: Memory,
     guide: Memory,
-    cursor: Int,
+    descriptor: Int,
     margin: Int,
     width: Int,
     height: Int,
@@ -125,12 +125,12 @@ def blend(
     tile_sharpness: Float,
     tile_floor: Float,
     estimates: Memory,
-    estimate_cursor: Int,
+    estimate_descriptor: Int,
     gain: Float,
     tracks: Memory,
     track_columns: Int,
     brightness: Memory,
-    brightness_cursor: Int,
+    brightness_descriptor: Int,
     shift_x: Int,
     shift_y: Int,
     *,
@@ -140,27 +140,27 @@ def blend(
     tracked: bool,
     element: str,
 ) -> None:
-    """Filter a tile 8 high and 8 * `strips` wide. `noisy` and `guide` are canvases of one shape; see `Weights`.
+    """Filter a tile 8 high and 8 * `strips` wide. `noisy` and `guide` are padded alike; see `Weights`.
 
     Only a `tracked` kernel follows motion, reads the noise at the tile's brightness, and uses the floors and the
     tile's distance. Its tile is one strip. Candidates outside the picture get no weight.
     """
     column, row, frame = locate(top, columns, count)
     here, size, lane = Point(column * (strips * LANES), row * PATCH), 2 * patch + 1, lanes.lane()
-    values = Frames(noisy, cursor, "float32")
-    matched = Frames(guide, cursor, "float32") if guided else values
-    stride, job = values.stride, frame * ROW
+    values = Frames(noisy, descriptor, "float32")
+    matched = Frames(guide, descriptor, "float32") if guided else values
+    stride, entry = values.stride, frame * ROW
     corner = (stride + 1) * patch
     window = (strips + -(-2 * patch // LANES), PATCH + 2 * patch)
     home = values.index(frame, here.x + margin, here.y + margin)
     own = _strips(matched, home - corner, *window)
 
-    deviation = table[job]
+    sigma = table[entry]
     if tracked:
-        levels = Frames(brightness, brightness_cursor)
+        levels = Frames(brightness, brightness_descriptor)
         x, y = lanes.minimum(here.x + 3, width - 1) << shift_x, lanes.minimum(here.y + 3, height - 1) << shift_y
-        deviation = _deviation(table, job, levels.memory[levels.index(frame, x >> 3, y >> 3)])
-    variance = deviation * deviation
+        sigma = _sigma(table, entry, levels.memory[levels.index(frame, x >> 3, y >> 3)])
+    variance = sigma * sigma
     unit = variance * size**2
     slope = -_BITS_A_NEPER / unit
     if guided:
@@ -170,20 +170,20 @@ def blend(
     patch_slope, patch_floor = slope * sharpness, floor * unit
 
     sums, weights = ([[Variable(0.0, varying=True) for _ in range(PATCH)] for _ in range(strips)] for _ in range(2))
-    for member in lanes.loop(table[job + COUNT].truncate()):
-        distance, centre = table[job + DISTANCES + member].truncate(), here
+    for member in lanes.loop(table[entry + COUNT].truncate()):
+        distance, centre = table[entry + DISTANCES + member].truncate(), here
         if tracked:
-            centre = _followed(tracks, here, table[job + PLACE].truncate(), member, frame, count, track_columns)
+            centre = _followed(tracks, here, table[entry + PLACE].truncate(), member, frame, count, track_columns)
         start = values.index(frame + distance, margin, margin)
         fall = lanes.where(distance == 0, falloff, moved_falloff) * -_BITS_A_NEPER
-        for down in lanes.loop(-search, search + 1):
-            y = centre.y + down
+        for dy in lanes.loop(-search, search + 1):
+            y = centre.y + dy
             peak = lanes.where((y + lane >= 0) & (y + lane < height), _BITS_OF_ONE, 0.0)
-            for across in lanes.loop(-search, search + 1):
-                x = centre.x + across
+            for dx in lanes.loop(-search, search + 1):
+                x = centre.x + dx
                 at = start + y * stride + x
                 distances = _distances(own, _strips(matched, at - corner, *window), size, strips * LANES)
-                base = lanes.fma((across * across + down * down).to_float(), fall, peak)
+                base = lanes.fma((dx * dx + dy * dy).to_float(), fall, peak)
                 if tracked:
                     mean = lanes.sum_across(total(distances)) * (1 / 64)
                     base = lanes.fma(lanes.maximum(mean - tile_floor * unit, 0.0), slope * tile_sharpness, base)
@@ -198,7 +198,7 @@ def blend(
                         sums[strip][line].value = lanes.fma(weight, candidates[line], sums[strip][line].value)
                         weights[strip][line].value += weight
 
-    output = Frames(estimates, estimate_cursor, element)
+    output = Frames(estimates, estimate_descriptor, element)
     for strip in range(strips):
         with lanes.when(here.x + strip * LANES < width):
             # Only lanes outside the picture have no weight at all.

@@ -1,4 +1,4 @@
-"""Launches NL-means: stretch each frame onto a canvas, make its guide, follow its tiles, and blend."""
+"""The NL-means stage: pad each frame, make its guide, follow its tiles, and blend."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ungrain.filters.analysis.analysis import Analysis
 from ungrain.filters.analysis.noise_model import CURVE_START, overall_sigma
-from ungrain.filters.analysis.tracks import JOB_BYTES, MEMBERS, Job, Matching, Tracker, job_table, track_margin
+from ungrain.filters.analysis.tracks import GRID_BYTES, MEMBERS, Matching, PatchGrid, Tracker, grid_table, track_margin
 from ungrain.filters.core.launcher import PORTABLE_BINDING, Grid, Launcher
 from ungrain.filters.core.pictures import Picture
 from ungrain.filters.core.planes import Plane
@@ -19,13 +19,13 @@ from ungrain.filters.core.rings import PATCH, Ring, tiles
 from ungrain.filters.core.stage import Read, RingStream, Stage, Step, overlap, widened
 from ungrain.filters.nlmeans import blend
 from ungrain.filters.nlmeans.blend import Weights
-from ungrain.filters.nlmeans.canvas import MAX_STRIPS, PaddedPlane
+from ungrain.filters.nlmeans.padding import MAX_STRIPS, PaddedPlane
 from ungrain.filters.nlmeans.settings import Settings
 from ungrain.filters.prefilters import Bilateral, Pilot
 from ungrain.runtime import Buffer
 
-_MATCHING = Matching(window=16, alternatives=True, refinements=1, penalty=5)
-_MIN_DEVIATION = 1e-3  # keeps the kernel's slopes finite
+_MATCHING = Matching(window=16, alternatives=True, refinements=1, penalty=5)  # that of the noise estimator
+_MIN_SIGMA = 1e-3  # keeps the kernel's slopes finite
 
 # The limit on a tile's motion must not follow the batch, so it is derived for a ring with generous dimensions.
 _WIDE_BATCH = 8  # the largest on a device whose bindings are small
@@ -38,14 +38,14 @@ class Tracks(NamedTuple):
 
     groups: Buffer
     columns: int
-    drift: int
+    max_dy: int
     brightness: Ring
 
 
-def frame_table(deviations: NDArray[np.float32], distances: Sequence[Sequence[int]]) -> NDArray[np.float32]:
-    """The kernel's table, from a row of deviations (one, or one a knot) and a list of distances for each frame."""
+def frame_table(sigmas: NDArray[np.float32], distances: Sequence[Sequence[int]]) -> NDArray[np.float32]:
+    """The kernel's table, from a row of sigmas (one, or one a knot) and a list of distances for each frame."""
     table = np.zeros((len(distances), blend.ROW), np.float32)
-    table[:, : blend.KNOTS] = np.maximum(deviations, _MIN_DEVIATION)
+    table[:, : blend.KNOTS] = np.maximum(sigmas, _MIN_SIGMA)
     for row, each in zip(table, distances, strict=True):
         row[blend.COUNT], row[blend.PLACE] = len(each), each.index(0)
         row[blend.DISTANCES : blend.DISTANCES + len(each)] = each
@@ -53,7 +53,7 @@ def frame_table(deviations: NDArray[np.float32], distances: Sequence[Sequence[in
 
 
 class Blender:
-    """Runs the kernel on one plane's canvases, into `output`."""
+    """Runs the kernel on one plane's padded frames, into `output`."""
 
     def __init__(
         self,
@@ -88,7 +88,7 @@ class Blender:
             followed = (tracks.groups, tracks.columns, *tracks.brightness.whole(frames.start))
         columns = -(-tiles(plane.width) // self._strips)
         self._blend(
-            Grid(columns, tiles(plane.height), len(frames), margin + (tracks.drift if tracks else 0)),
+            Grid(columns, tiles(plane.height), len(frames), margin + (tracks.max_dy if tracks else 0)),
             self._table,
             self._noisy.at(frames.start)[0],
             *self._guide.at(frames.start),
@@ -107,21 +107,21 @@ class Blender:
 class _Follower:
     """Follows each tile of one plane back and forth from its frame."""
 
-    def __init__(self, launcher: Launcher, analysis: Analysis, pictures: Picture, drift: int, batch: int) -> None:
+    def __init__(self, launcher: Launcher, analysis: Analysis, pictures: Picture, max_dy: int, batch: int) -> None:
         self._backend, self._pictures = launcher.backend, pictures
-        self._tracker = Tracker(launcher, pictures.plane, analysis.motion, drift, _MATCHING)
-        self._jobs = launcher.backend.buffer(2 * batch * JOB_BYTES)
-        groups = launcher.backend.buffer(2 * batch * self._tracker.groups_a_job * MEMBERS * 4)
-        self.tracks = Tracks(groups, self._tracker.grid(1).columns, drift, analysis.motion.brightness)
+        self._tracker = Tracker(launcher, pictures.plane, analysis.motion, max_dy, _MATCHING)
+        self._grids = launcher.backend.buffer(2 * batch * GRID_BYTES)
+        groups = launcher.backend.buffer(2 * batch * self._tracker.groups_a_grid * MEMBERS * 4)
+        self.tracks = Tracks(groups, self._tracker.launch_grid(1).columns, max_dy, analysis.motion.brightness)
 
     def run(self, frames: range, distances: list[list[int]]) -> None:
-        jobs = [
-            Job(frame, (0, 0), [frame + each for each in nearby if each * direction >= 0])
+        grids = [
+            PatchGrid(frame, (0, 0), [frame + each for each in nearby if each * direction >= 0])
             for frame, nearby in zip(frames, distances, strict=True)
             for direction in (-1, 1)
         ]
-        self._backend.upload(self._jobs, job_table(jobs, frames.start))
-        self._tracker.follow(self._jobs, len(jobs), self._pictures, frames.start, self.tracks.groups)
+        self._backend.upload(self._grids, grid_table(grids, frames.start))
+        self._tracker.follow(self._grids, len(grids), self._pictures, frames.start, self.tracks.groups)
 
 
 class _PlaneFilter:
@@ -171,11 +171,11 @@ class _PlaneFilter:
             self._prefilter = Blender(launcher, plane, noisy, noisy, self._guide.source, *self._first_radii)
         self._follower = None
         if settings.tracked:
-            self._follower = _Follower(launcher, self._analysis, self._source.bytes, self._drift(), batch)
+            self._follower = _Follower(launcher, self._analysis, self._source.bytes, self._max_dy(), batch)
         tracks = self._follower.tracks if self._follower else None
         self._blender = Blender(launcher, plane, noisy, self._guide, self.estimates, *self._radii, tracks)
 
-    def _drift(self) -> int:
+    def _max_dy(self) -> int:
         """How many rows a tile may move, so that a band of the padded plane fits what any device can bind."""
         padded = self._noisy
         row_bytes = (padded.ring.width + _PADDING) * 4 * (padded.ring.extra + _WIDE_BATCH)
@@ -183,18 +183,18 @@ class _PlaneFilter:
         return max(0, min(self._analysis.motion.max_dy, (rows - PATCH) // 2 - padded.margin))
 
     def margin(self) -> int:
-        tracks = track_margin(self._source.plane, self._drift()) if self._settings.tracked else 0
+        tracks = track_margin(self._source.plane, self._max_dy()) if self._settings.tracked else 0
         return max(self._noisy.margin + PATCH, tracks)
 
     def take(self, frames: range) -> None:
-        """Put frames on the canvases."""
+        """Pad these frames, and make their guide."""
         self._noisy.fill(frames)
         prefilter, alone = self._settings.prefilter, [[0]] * len(frames)
         if self._prefilter and isinstance(prefilter, Bilateral):
             table = frame_table(np.array(prefilter.range * self._noise_gain, np.float32), alone)
             self._prefilter.run(frames, table, Weights(0.5, falloff=0.5 / prefilter.spatial**2))
         elif self._prefilter and isinstance(prefilter, Pilot):
-            table = frame_table(self._deviations(frames, by_brightness=False) * np.float32(prefilter.scale), alone)
+            table = frame_table(self._sigmas(frames, by_brightness=False) * np.float32(prefilter.scale), alone)
             self._prefilter.run(frames, table, self._weights if self._literal else self._settings.pilot)
         if self._guide is not self._noisy:
             self._guide.fill(frames)
@@ -202,10 +202,10 @@ class _PlaneFilter:
     def finish(self, frames: range, distances: list[list[int]]) -> None:
         if self._follower:
             self._follower.run(frames, distances)
-        deviations = self._deviations(frames, by_brightness=self._settings.tracked)
-        self._blender.run(frames, frame_table(deviations, distances), self._weights)
+        sigmas = self._sigmas(frames, by_brightness=self._settings.tracked)
+        self._blender.run(frames, frame_table(sigmas, distances), self._weights)
 
-    def _deviations(self, frames: range, *, by_brightness: bool) -> NDArray[np.float32]:
+    def _sigmas(self, frames: range, *, by_brightness: bool) -> NDArray[np.float32]:
         strength = 1.0 if self._strength is None else self._strength
         if self._literal:
             # FFmpeg's weight is exp(-(summed squared difference) / (10 s)**2).

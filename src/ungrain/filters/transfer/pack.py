@@ -20,7 +20,7 @@ def _dither(x: Value, y: Value, seed: Value) -> Value:
     """Uniform noise just inside -0.5 to 0.5, so that a value which needs no rounding never moves."""
     mixed = (x + (y << 14)) * 0x2545F491 + seed * 0x3C6EF35F
     for multiplier in (0x2C1B3C6D, 0x297A2D39):
-        mixed = (mixed ^ mixed >> 15 & 0x1FFFF) * multiplier
+        mixed = (mixed ^ ((mixed >> 15) & 0x1FFFF)) * multiplier
     return (mixed >> 24).to_float() * (1 / 260) + 0.5 / 260
 
 
@@ -30,13 +30,13 @@ def pack(
     columns: Int,
     count: Int,
     first: Memory,
-    first_cursor: Int,
+    first_descriptor: Int,
     first_gain: Float,
     second: Memory,
-    second_cursor: Int,
+    second_descriptor: Int,
     second_gain: Float,
     third: Memory,
-    third_cursor: Int,
+    third_descriptor: Int,
     third_gain: Float,
     offset: Float,
     largest: Float,
@@ -59,25 +59,25 @@ def pack(
     column, row, frame = locate(top, columns, count)
     x, y = column * PATCH, row * PATCH
     inputs = [
-        (first, first_cursor, first_gain),
-        (second, second_cursor, second_gain),
-        (third, third_cursor, third_gain),
+        (first, first_descriptor, first_gain),
+        (second, second_descriptor, second_gain),
+        (third, third_descriptor, third_gain),
     ]
-    rings = [(Frames(memory, cursor, source), gain) for memory, cursor, gain in inputs[:sources]]
+    rings = [(Frames(memory, descriptor, source), gain) for memory, descriptor, gain in inputs[:sources]]
     patches = [(frames.patch(frames.index(frame, x, y)), gain) for frames, gain in rings]
     output = packed.view(target)
-    for down in range(PATCH):
-        value = patches[0][0][down]
+    for dy in range(PATCH):
+        value = patches[0][0][dy]
         if not copy:
             value = offset
             for patch, gain in patches:
-                value = lanes.fma(patch[down].to_float(), gain, value)
+                value = lanes.fma(patch[dy].to_float(), gain, value)
             if dither:
-                value += _dither(x + lanes.lane(), y + down, seed + frame * 8)
+                value += _dither(x + lanes.lane(), y + dy, seed + frame * 8)
             if target != "float32":
                 value = lanes.clamp(value, 0.0, largest).round()
-        at = start + frame * frame_step + (y + down) * row_step + x
-        with lanes.when(y + down < height):
+        at = start + frame * frame_step + (y + dy) * row_step + x
+        with lanes.when(y + dy < height):
             if aligned:
                 output.store_row(at, value)
             else:

@@ -42,7 +42,7 @@ def unpack(
     width: Int,
     height: Int,
     ring: Memory,
-    cursor: Int,
+    descriptor: Int,
     *,
     source: str,
     target: str,
@@ -56,9 +56,9 @@ def unpack(
     """
     column, row, frame = locate(top, columns, count)
     x, y = column * PATCH - BORDER, row * PATCH - BORDER
-    frames = Frames(ring, cursor, target)
+    frames = Frames(ring, descriptor, target)
     sources = [memory.view(source) for memory in (first, second, third)[: len(mix)]]
-    starts = [start + frame * frame_step + mirrored(y + down, height) * row_step for down in range(PATCH)]
+    starts = [start + frame * frame_step + mirrored(y + dy, height) * row_step for dy in range(PATCH)]
 
     def store(channels: list[list[Value]]) -> None:
         if repair:
@@ -75,14 +75,14 @@ def unpack(
     with lanes.when(inside):
         store([[each.row(at + x + channel_step * n) for at in starts] for n, each in enumerate(sources)])
     with lanes.when(~inside):
-        across = mirrored(x + lanes.lane(), width)
-        store([[each[at + across + channel_step * n] for at in starts] for n, each in enumerate(sources)])
+        folded = mirrored(x + lanes.lane(), width)
+        store([[each[at + folded + channel_step * n] for at in starts] for n, each in enumerate(sources)])
 
 
 def _repaired(rows: list[Value]) -> list[Value]:
     def usable(value: Value) -> Value:
         # On the bits, because shader compilers may assume that no float is NaN.
-        return value.bits() & 0x7FFFFFFF < _UNUSABLE_BITS
+        return (value.bits() & 0x7FFFFFFF) < _UNUSABLE_BITS
 
     repaired = [lanes.where(usable(rows[1]), rows[1], 0.0)]
     for row in rows:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.filters.kernels.plain.frames import block, bordered
+from tests.filters.plain.frames import block, bordered
 from ungrain.filters.analysis.tracks import MEMBERS
 from ungrain.filters.core.rings import BORDER, PATCH, tiles
 
@@ -33,8 +33,8 @@ def best(picture, here, other, candidates, expected, bounds, window, penalty, re
     return found
 
 
-def _bounds(origin, last, drift):
-    return (0, max(origin[1] - drift, 0)), (last[0], min(origin[1] + drift, last[1]))
+def _bounds(origin, last, max_dy):
+    return (0, max(origin[1] - max_dy, 0)), (last[0], min(origin[1] + max_dy, last[1]))
 
 
 def at_cell(field, cell):
@@ -43,7 +43,7 @@ def at_cell(field, cell):
     return field[row, column]
 
 
-def search(picture, other, width, height, drift, guesses=None, coarser=0):
+def search(picture, other, width, height, max_dy, guesses=None, coarser=0):
     """Each cell's vector from `picture` to `other`, by row and column."""
     field = np.zeros((tiles(height), tiles(width), 2), int)
     for row, column in np.ndindex(field.shape[:2]):
@@ -55,7 +55,7 @@ def search(picture, other, width, height, drift, guesses=None, coarser=0):
             tried = np.array([*nearby, (0, 0)]) << coarser
             usual = np.median(tried[:5], axis=0)
         here = cell * PATCH
-        bounds = _bounds(here, ((tiles(width) - 1) * PATCH, (tiles(height) - 1) * PATCH), drift)
+        bounds = _bounds(here, ((tiles(width) - 1) * PATCH, (tiles(height) - 1) * PATCH), max_dy)
         found = best(picture, here, other, here + tried, here + usual, bounds, 16, 3, int(guesses is not None))
         field[row, column] = found - here
     return field
@@ -83,9 +83,9 @@ def compare(fine, fine_before, small, small_before, field, width, height):
     return totals
 
 
-def follow(pictures, fields, job, origin, last, drift, level, subsampling, matching):
+def follow(pictures, fields, job, origin, last, max_dy, level, subsampling, matching):
     """One group, as (x, y, distance) for each member. `fields[a, b]` leads from frame a to frame b of the luma."""
-    bounds, scale = _bounds(origin, last, drift), 2.0 ** (np.array(subsampling) - level)
+    bounds, scale = _bounds(origin, last, max_dy), 2.0 ** (np.array(subsampling) - level)
     found = {job.frame: origin}
     for direction, end in ((-1, job.members[0]), (1, job.members[-1])):
         position, velocity = origin, 0

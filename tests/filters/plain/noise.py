@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from tests.filters.kernels.plain.frames import bands_of, dct_matrix, near
-from ungrain.filters.analysis.noise_kernels import BRIGHTNESS_BINS, DOUBT_BINS, MIN_DOUBT, QUIET_SHARE
+from tests.filters.plain.frames import bands_of, dct_matrix, near
+from ungrain.filters.analysis.noise_kernels import BRIGHTNESS_BINS, MIN_TEXTURE, TEXTURE_BINS, TEXTURE_QUANTILE
 
 # The temporal bands that give the reading, by the number of members. The others give the doubt.
 READ = {2: [1], 3: [2], 4: [3], 5: [3, 4], 6: [4, 5], 7: [5, 6], 8: [4, 6, 7]}
 # Four even steps in each octave.
-DOUBT_EDGES = MIN_DOUBT * 2.0 ** (np.arange(DOUBT_BINS + 1) // 4) * (1 + np.arange(DOUBT_BINS + 1) % 4 / 4)
+TEXTURE_EDGES = MIN_TEXTURE * 2.0 ** (np.arange(TEXTURE_BINS + 1) // 4) * (1 + np.arange(TEXTURE_BINS + 1) % 4 / 4)
 
 
 def _brightness_bin(level):
@@ -25,7 +25,7 @@ def through_time(patches, level, moved):
     Texture that `moved` with no change at all does count, as a clean picture.
     """
     if len(patches) == 1:
-        return np.full((8, 8), MIN_DOUBT), np.zeros((8, 8)), -1
+        return np.full((8, 8), MIN_TEXTURE), np.zeros((8, 8)), -1
     energies = np.tensordot(dct_matrix(len(patches)), bands_of(patches), 1) ** 2
     read = READ[len(patches)]
     own = np.average(energies, 0, [0.5] + [band not in read for band in range(1, len(patches))])
@@ -34,8 +34,8 @@ def through_time(patches, level, moved):
     sizes = steps.sum((1, 2))
     frozen = sizes.min() < sizes.mean() / 4 or 0 in steps.sum((0, 1)) or 0 in steps.sum((0, 2))
     frozen &= not (moved and not steps.any() and not has_flat_line(patches[0]))
-    doubts = (own + near(own)) / 10 + own.mean() / 2 + MIN_DOUBT
-    return doubts, energies[read].mean(0), -1 if frozen else _brightness_bin(level)
+    textures = (own + near(own)) / 10 + own.mean() / 2 + MIN_TEXTURE
+    return textures, energies[read].mean(0), -1 if frozen else _brightness_bin(level)
 
 
 def within_frame(patch, level):
@@ -43,29 +43,29 @@ def within_frame(patch, level):
     own = bands_of(patch) ** 2
     own[0, 0] = own[1, 1]
     blank = has_flat_line(patch) and (not 24 <= level <= 228 or own.sum() > 64)
-    doubts = near(own) / 10 + 0.6 * (own.sum() - own) / 63 + MIN_DOUBT
-    return doubts, own, -1 if blank else _brightness_bin(level)
+    textures = near(own) / 10 + 0.6 * (own.sum() - own) / 63 + MIN_TEXTURE
+    return textures, own, -1 if blank else _brightness_bin(level)
 
 
-def histogram(doubts, bins):
+def histogram(textures, bins):
     """Groups by brightness and mean doubt."""
-    counts = np.zeros((BRIGHTNESS_BINS, DOUBT_BINS), int)
-    ranks = np.searchsorted(DOUBT_EDGES[1:-1], doubts.mean((1, 2)), "right")
+    counts = np.zeros((BRIGHTNESS_BINS, TEXTURE_BINS), int)
+    ranks = np.searchsorted(TEXTURE_EDGES[1:-1], textures.mean((1, 2)), "right")
     np.add.at(counts, (bins[bins >= 0], ranks[bins >= 0]), 1)
     return counts
 
 
-def quiet_doubt(counts):
+def texture_threshold(counts):
     """The middle of the bin that holds the quantile."""
-    rank = (counts.cumsum(-1) / np.maximum(counts.sum(-1, keepdims=True), 1) >= QUIET_SHARE).argmax(-1)
-    return (DOUBT_EDGES[rank] + DOUBT_EDGES[rank + 1]) / 2
+    rank = (counts.cumsum(-1) / np.maximum(counts.sum(-1, keepdims=True), 1) >= TEXTURE_QUANTILE).argmax(-1)
+    return (TEXTURE_EDGES[rank] + TEXTURE_EDGES[rank + 1]) / 2
 
 
-def weigh(doubts, readings, bins, quiet):
+def weigh(textures, variances, bins, thresholds):
     """For each brightness and band: the sums of weights, of weighted readings and of weighted doubts."""
     sums = np.zeros((BRIGHTNESS_BINS, 3, 64))
     for bin_ in range(BRIGHTNESS_BINS):
         own = bins == bin_
-        weights = np.clip(quiet[bin_] / doubts[own].astype(float), 1e-4, 1.5) ** 6
-        sums[bin_] = [(weights * term).sum(0) for term in (1, readings[own], doubts[own])]
+        weights = np.clip(thresholds[bin_] / textures[own].astype(float), 1e-4, 1.5) ** 6
+        sums[bin_] = [(weights * term).sum(0) for term in (1, variances[own], textures[own])]
     return sums

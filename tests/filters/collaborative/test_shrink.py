@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from tests.filters.kernels import tolerances
-from tests.filters.kernels.plain import shrink as plain
-from tests.filters.kernels.plain.aggregate import WINDOW
-from tests.filters.kernels.plain.frames import block, bordered
-from tests.filters.kernels.plain.motion import luma_beneath
-from tests.filters.kernels.support import (
+from tests.filters import tolerances
+from tests.filters.plain import shrink as plain
+from tests.filters.plain.aggregate import WINDOW
+from tests.filters.plain.frames import block, bordered
+from tests.filters.plain.motion import luma_beneath
+from tests.filters.support import (
     FIRST,
     extremes,
     footage,
@@ -26,9 +26,9 @@ from tests.filters.kernels.support import (
     stored,
 )
 from ungrain.filters.analysis.noise_model import CURVE_START, MODEL_FLOATS
-from ungrain.filters.analysis.tracks import Job, job_table
+from ungrain.filters.analysis.tracks import PatchGrid, grid_table
 from ungrain.filters.collaborative import gain as gains
-from ungrain.filters.collaborative.aggregate import CHANGE_SCALE, LARGEST_CHANGE
+from ungrain.filters.collaborative.aggregate import CHANGE_SCALE, MAX_CHANGE
 from ungrain.filters.collaborative.passes import _variants
 from ungrain.filters.collaborative.presets import PRESET_TABLE
 from ungrain.filters.collaborative.shrink import shrink
@@ -37,7 +37,11 @@ from ungrain.filters.core.planes import BYTES, Samples
 from ungrain.filters.core.rings import Ring
 
 COUNT = 15
-JOBS = [Job(7, (0, 0), [0, 3, 6, 7, 8, 9, 10, 14], 0), Job(1, (0, 0), [0, 1, 2], 2), Job(13, (0, 0), [13], 4)]
+GRIDS = [
+    PatchGrid(7, (0, 0), [0, 3, 6, 7, 8, 9, 10, 14], 0),
+    PatchGrid(1, (0, 0), [0, 1, 2], 2),
+    PatchGrid(13, (0, 0), [13], 4),
+]
 ESTIMATES, FLOATS = Samples("uint16", 1 / 256), Samples("float32", 255)
 EVERY_INPUT = re.findall(r"\w+", " ".join(re.findall(r"^\| ([a-z_, ]+) \|", gains.__doc__, re.MULTILINE)))
 
@@ -46,48 +50,50 @@ class Form(NamedTuple):
     """What a kernel is compiled for."""
 
     gain: dict
-    quiet: float
+    noise_threshold: float
     noisy: Samples
     guide: Samples
 
 
 FORMS = {
-    "unguided": Form(made_up_gain(1, ["own", "near", "moving", "band_total", "level"], [2]), 80.0, BYTES, BYTES),
+    "unguided": Form(made_up_gain(1, ["own", "near", "ac", "band_total", "level"], [2]), 80.0, BYTES, BYTES),
     "guided": Form(made_up_gain(2, EVERY_INPUT, [2], 2, guided=True), 2.5, Samples("uint16", 1 / 4), ESTIMATES),
-    "deep": Form(made_up_gain(3, ["guide_own", "surprise", "band"], [2, 2], guided=True), 0.0, FLOATS, FLOATS),
+    "deep": Form(made_up_gain(3, ["guide_own", "residual", "band"], [2, 2], guided=True), 0.0, FLOATS, FLOATS),
 }
 
 
 class Case:
     """Seeded inputs for one launch. `subsampling` is None for luma."""
 
-    def __init__(self, form, size=(29, 21), noise=6.0, spread=7, subsampling=None, wild=False):
+    def __init__(self, form, size=(29, 21), noise=6.0, aggregation_radius=7, subsampling=None, wild=False):
         random, (width, height) = np.random.default_rng(0), size
-        self.form, self.size, self.spread, self.subsampling = form, size, spread, subsampling
+        self.form, self.size, self.aggregation_radius, self.subsampling = form, size, aggregation_radius, subsampling
         clean = footage(random, COUNT, *size, noise=noise / 40, speed=(0, 0))
         noisy = (clean + random.normal(0, min(noise, 20), clean.shape)).clip(0, 255)
         if wild:
             noisy, clean = (255 * random.integers(0, 2, clean.shape) for _ in range(2))
         self.noisy, self.guide = stored(noisy, form.noisy), stored(clean, form.guide)
-        self.groups = scattered_groups(random, JOBS, 3, 5, width, height)
+        self.groups = scattered_groups(random, GRIDS, 3, 5, width, height)
         self.groups[:, 0, :, :, :2] = self.groups[:, 0, :, :1, :2]  # a row of true tracks, whose bands can be quiet
         self.brightness = extremes(random, (COUNT, height // 2 + 1, width // 2 + 1)).astype(np.uint8)
-        self.models = random.uniform(0.7, 1.3, (2 * len(JOBS), MODEL_FLOATS)).astype(np.float32)
+        self.models = random.uniform(0.7, 1.3, (2 * len(GRIDS), MODEL_FLOATS)).astype(np.float32)
         self.models[:, CURVE_START:] *= noise
 
     def launched(self, backend, group_size=None, **variant):
         """The two rings of sums."""
-        form, (jobs, rows, columns) = self.form, self.groups.shape[:3]
+        form, (grids, rows, columns) = self.form, self.groups.shape[:3]
         elements = {"noisy_element": form.noisy.element, "guide_element": form.guide.element}
-        trace = shrink.trace(gain=gains.Gain.from_json(form.gain), quiet=form.quiet, **elements, **variant)
+        trace = shrink.trace(
+            gain=gains.Gain.from_json(form.gain), noise_threshold=form.noise_threshold, **elements, **variant
+        )
         changes, weights = (Ring(backend, *self.size, COUNT, Samples("int32")) for _ in range(2))
         Launch(backend, trace, group_size)(
-            Grid(columns, rows, jobs),
-            *(*map(backend.to_device, (job_table(JOBS, 0), group_words(self.groups), self.models)), 1),
+            Grid(columns, rows, grids),
+            *(*map(backend.to_device, (grid_table(GRIDS, 0), group_words(self.groups), self.models)), 1),
             *(*ring_of(backend, self.noisy, form.noisy).at(FIRST), form.noisy.scale),
             *(*ring_of(backend, self.guide, form.guide).at(FIRST), form.guide.scale),
             *ring_of(backend, self.brightness).whole(FIRST),
-            *(*(self.subsampling or (0, 0)), int(self.subsampling is not None), self.spread),
+            *(*(self.subsampling or (0, 0)), int(self.subsampling is not None), self.aggregation_radius),
             *(changes.at(FIRST)[0], *weights.at(FIRST)),
         )
         return read(changes), read(weights)
@@ -97,15 +103,17 @@ class Case:
         form, brightness, chroma = self.form, bordered(self.brightness), self.subsampling is not None
         clips = bordered(self.noisy) * np.float64(form.noisy.scale), bordered(self.guide) * np.float64(form.guide.scale)
         for at in np.ndindex(self.groups.shape[:3]):
-            job, group = JOBS[at[0]], self.groups[at]
-            noisy, guide = (np.array([block(clip[job.frame + t], x, y) for x, y, t in group]) for clip in clips)
-            corner = group[job.members.index(job.frame), :2]
-            level = luma_beneath(brightness[job.frame], *corner, self.subsampling) if chroma else noisy.mean()
-            model = self.models[job.model + 1]
-            results = plain.shrink(form.gain, form.quiet, noisy, guide, model, level, chroma, len(job.members))
+            grid, group = GRIDS[at[0]], self.groups[at]
+            noisy, guide = (np.array([block(clip[grid.frame + t], x, y) for x, y, t in group]) for clip in clips)
+            corner = group[grid.members.index(grid.frame), :2]
+            level = luma_beneath(brightness[grid.frame], *corner, self.subsampling) if chroma else noisy.mean()
+            model = self.models[grid.model + 1]
+            results = plain.shrink(
+                form.gain, form.noise_threshold, noisy, guide, model, level, chroma, len(grid.members)
+            )
             for (x, y, distance), change, weight in zip(group, *results, strict=True):
-                if abs(distance) <= self.spread:
-                    yield job.frame + distance, (x, y), change.clip(-LARGEST_CHANGE, LARGEST_CHANGE), weight
+                if abs(distance) <= self.aggregation_radius:
+                    yield grid.frame + distance, (x, y), change.clip(-MAX_CHANGE, MAX_CHANGE), weight
 
     def check(self, backend, **variant):
         found = np.array(self.launched(backend, **variant))
@@ -122,15 +130,15 @@ class Case:
 
 SETTINGS = {
     "luma": {},
-    "chroma": {"subsampling": (2, 1), "spread": 2},
-    "faint-noise": {"noise": 1.0, "spread": 0},
+    "chroma": {"subsampling": (2, 1), "aggregation_radius": 2},
+    "faint-noise": {"noise": 1.0, "aggregation_radius": 0},
     "tiny": {"size": (1, 3), "noise": 40.0, "subsampling": (0, 0)},
     "black-and-white": {"wild": True, "noise": 400.0, "size": (64, 64)},
 }
 
 
 def test_the_table_of_inputs_names_all_that_the_shipped_networks_use():
-    used = {name for stage in shipped_passes() for name in gains.load_gain(stage.gain).moving.inputs}
+    used = {name for stage in shipped_passes() for name in gains.load_gain(stage.gain).ac.inputs}
     assert used <= set(EVERY_INPUT)
 
 
@@ -141,7 +149,7 @@ def test_shrink_adds_each_members_windowed_change_and_its_weight(backend, form, 
 
 
 def shipped_passes():
-    return {stage.gain: stage for recipe in PRESET_TABLE.values() for stage in recipe.passes}.values()
+    return {stage.gain: stage for preset in PRESET_TABLE.values() for stage in preset.passes}.values()
 
 
 @pytest.mark.parametrize("stage", shipped_passes(), ids=lambda stage: stage.gain)
@@ -149,14 +157,14 @@ def test_each_shipped_gain_does_what_its_file_says(cpu, stage):
     gain = json.loads(
         resources.files("ungrain.filters.collaborative").joinpath("gains", f"{stage.gain}.json").read_text()
     )
-    Case(Form(gain, stage.quiet, BYTES, ESTIMATES if gain["guided"] else BYTES)).check(cpu)
+    Case(Form(gain, stage.noise_threshold, BYTES, ESTIMATES if gain["guided"] else BYTES)).check(cpu)
 
 
 @pytest.mark.parametrize("form", ["unguided", rare("guided")])
 def test_every_variant_that_tuning_may_choose_gives_the_same_bits(backend, form):
-    case, (default, *others) = Case(FORMS[form], spread=3), _variants(backend.accelerator)
+    case, (default, *others) = Case(FORMS[form], aggregation_radius=3), _variants(backend.accelerator)
     case.check(backend, **default)
-    many = scattered_groups(np.random.default_rng(1), JOBS, 30, 5, *case.size)  # since a last bit seldom shows
+    many = scattered_groups(np.random.default_rng(1), GRIDS, 30, 5, *case.size)  # since a last bit seldom shows
     case.groups = np.concatenate([case.groups, many], 1)
     usual = case.launched(backend, **default)
     for variant in others or [default]:

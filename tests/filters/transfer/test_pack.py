@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.filters.kernels import tolerances
-from tests.filters.kernels.plain import frames as plain
-from tests.filters.kernels.support import FIRST, SIZES, extremes, prepared, rare, read, ring_of
+from tests.filters import tolerances
+from tests.filters.plain import frames as plain
+from tests.filters.support import FIRST, SIZES, extremes, prepared, rare, read, ring_of
 from ungrain._format import Layout
 from ungrain.filters.core.launcher import Launcher
 from ungrain.filters.core.pictures import Picture, Quantize

@@ -8,8 +8,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from tests.filters.kernels.plain.frames import bordered
-from ungrain.filters.analysis.tracks import FARTHEST, MEMBERS
+from tests.filters.plain.frames import bordered
+from ungrain.filters.analysis.tracks import MAX_RADIUS, MEMBERS
 from ungrain.filters.core.launcher import Launcher
 from ungrain.filters.core.pictures import Picture
 from ungrain.filters.core.planes import BYTES
@@ -90,21 +90,21 @@ def stored(clip, samples):
 def group_words(groups):
     """From (job, row, column, member) of (x, y, distance) to the words that kernels exchange."""
     x, y, distance = np.moveaxis(np.asarray(groups, np.int64).swapaxes(0, 1), -1, 0)
-    return (x | y << 14 | distance + FARTHEST << 28).astype(np.uint32).ravel()
+    return (x | (y << 14) | ((distance + MAX_RADIUS) << 28)).astype(np.uint32).ravel()
 
 
-def groups_in(buffer, jobs, grid):
-    words = buffer.backend.to_host(buffer, np.uint32).astype(np.int64).reshape(grid.rows, jobs, grid.columns, MEMBERS)
-    return np.stack([words & 0x3FFF, words >> 14 & 0x3FFF, (words >> 28) - FARTHEST], -1).swapaxes(0, 1)
+def groups_in(buffer, grids, grid):
+    words = buffer.backend.to_host(buffer, np.uint32).astype(np.int64).reshape(grid.rows, grids, grid.columns, MEMBERS)
+    return np.stack([words & 0x3FFF, (words >> 14) & 0x3FFF, (words >> 28) - MAX_RADIUS], -1).swapaxes(0, 1)
 
 
-def scattered_groups(random, jobs, rows, columns, width, height):
+def scattered_groups(random, grids, rows, columns, width, height):
     """Members anywhere that a patch may lie, edges and corners often, in their job's frames."""
-    groups = np.zeros((len(jobs), rows, columns, MEMBERS, 3), int)
+    groups = np.zeros((len(grids), rows, columns, MEMBERS, 3), int)
     for axis, size in enumerate((width, height)):
         groups[..., axis] = extremes(random, groups.shape[:-1], 64) * max(size - PATCH, 0) // 64
-    for own, job in zip(groups, jobs, strict=True):
-        own[..., 2] = np.resize(job.members, MEMBERS) - job.frame
+    for own, grid in zip(groups, grids, strict=True):
+        own[..., 2] = np.resize(grid.members, MEMBERS) - grid.frame
     return groups
 
 
@@ -121,5 +121,5 @@ def made_up_gain(seed, inputs, hidden, outputs=1, guided=False):
             layers.append(np.c_[weights, np.full(after, 0.5)].tolist())
         return {"inputs": names, "layers": layers}
 
-    still = [name for name in inputs if name not in ("still", "still_near", "slower", "band")]
-    return {"guided": guided, "trust": [15.0, -0.6, -0.5], "still": network(still), "moving": network(list(inputs))}
+    still = [name for name in inputs if name not in ("dc", "dc_near", "slower", "band")]
+    return {"guided": guided, "weighting": [15.0, -0.6, -0.5], "dc": network(still), "ac": network(list(inputs))}

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from tests.filters.kernels import tolerances
-from tests.filters.kernels.plain import aggregate as plain
-from tests.filters.kernels.plain.frames import bordered, inside
-from tests.filters.kernels.support import FIRST, SIZES, extremes, picture_of, rare, read, stored, write
+from tests.filters import tolerances
+from tests.filters.plain import aggregate as plain
+from tests.filters.plain.frames import bordered, inside
+from tests.filters.support import FIRST, SIZES, extremes, picture_of, rare, read, stored, write
 from ungrain._format import LARGEST_SIDE, Layout
-from ungrain.filters.collaborative.aggregate import CHANGE_SCALE, LARGEST_CHANGE, Aggregator
+from ungrain.filters.collaborative.aggregate import CHANGE_SCALE, MAX_CHANGE, Aggregator
 from ungrain.filters.core.launcher import Launcher
 from ungrain.filters.core.planes import planes_of
 from ungrain.filters.core.rings import PATCH
@@ -47,7 +47,7 @@ def test_the_estimate_is_the_input_plus_its_weighted_mean_change(backend, random
         clip[:, 10:12, 3:], clip[:, 2:, 14:15] = 16, 235  # flat runs
         clip = stored(clip, plane.samples)
         noisy = bordered(clip) * np.float64(plane.samples.scale)
-        wanted = np.where(random.random(noisy.shape) < 0.1, LARGEST_CHANGE, 9) * random.uniform(-0.7, 1, noisy.shape)
+        wanted = np.where(random.random(noisy.shape) < 0.1, MAX_CHANGE, 9) * random.uniform(-0.7, 1, noisy.shape)
         changes, corners = sums_for(random, width, height, wanted)
         aggregator = aggregated(backend, plane, clip, changes, corners, last)
 
@@ -72,10 +72,10 @@ def test_the_widest_frames_greatest_change_overflows_no_sum(backend, random):
     plane = planes_of(Layout(LARGEST_SIDE, PATCH))[0]
     clip = np.resize(np.arange(5, dtype=np.uint8), (COUNT, PATCH, LARGEST_SIDE))
     corners = np.zeros(bordered(clip).shape, int)
-    inside(corners, LARGEST_SIDE, 1)[..., ::PATCH] = plain.HEAVIEST - 1
-    changes = np.rint(plain.spread(corners) * CHANGE_SCALE * LARGEST_CHANGE)
+    inside(corners, LARGEST_SIDE, 1)[..., ::PATCH] = plain.MAX_WEIGHT - 1
+    changes = np.rint(plain.spread(corners) * CHANGE_SCALE * MAX_CHANGE)
     early, last = (aggregated(backend, plane, clip, changes, corners, last) for last in (False, True))
-    assert np.array_equal(inside(read(early.estimates.bytes), LARGEST_SIDE, PATCH), clip + LARGEST_CHANGE)
+    assert np.array_equal(inside(read(early.estimates.bytes), LARGEST_SIDE, PATCH), clip + MAX_CHANGE)
     assert np.array_equal(
         inside(read(last.estimates), LARGEST_SIDE, PATCH), clip * np.uint16(256)
     )  # all of it was mean

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.filters.kernels.support import footage, made_up_gain
+from tests.filters.support import footage, made_up_gain
 from ungrain import lanes
 from ungrain._format import LARGEST_SIDE, Layout
 from ungrain.filters import graph as pipeline
@@ -31,9 +31,11 @@ GAINS = {
 @pytest.fixture(autouse=True)
 def _small_networks(monkeypatch):
     def with_small_networks(options):
-        recipe = preset_for(options)
-        passes = [replace(each, gain="later" if at else "early", quiet=0.0) for at, each in enumerate(recipe.passes)]
-        return replace(recipe, passes=tuple(passes))
+        preset = preset_for(options)
+        passes = [
+            replace(each, gain="later" if at else "early", noise_threshold=0.0) for at, each in enumerate(preset.passes)
+        ]
+        return replace(preset, passes=tuple(passes))
 
     monkeypatch.setattr(pipeline, "preset_for", with_small_networks)
     monkeypatch.setattr(collaborative, "load_gain", GAINS.get)
@@ -115,7 +117,7 @@ def test_noise_too_faint_for_a_float_changes_nothing(checked, random, sigma):
     assert filtered(checked, Layout(19, 13), clip, sigma=sigma, strength=1e-9) == bytes_of(clip)
 
 
-def test_a_ring_refuses_more_slots_than_its_cursor_can_count(cpu):
+def test_a_ring_refuses_more_slots_than_its_descriptor_can_count(cpu):
     with pytest.raises(ValueError, match="2048 slots"):
         Ring(cpu, 1, 1, 2048)
 
@@ -127,7 +129,7 @@ def test_bands_of_rows_cover_all_that_each_kernel_touches(checked, random, monke
     whole = filtered(checked, layout, clip, preset="slow")
     checked.largest_binding = 450_000
     assert filtered(checked, layout, clip, preset="slow") == whole
-    assert checked.windowed >= {"unpack", "halve", "search", "compare", "follow", "complete", "survey", "shrink"}
+    assert checked.windowed >= {"unpack", "halve", "search", "compare", "follow", "complete", "sample_noise", "shrink"}
     assert checked.windowed >= {"resolve", "finish", "pack"}
 
 

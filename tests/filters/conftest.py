@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.filters.kernels.checked import CheckedBackend
+from tests.filters.checked import CheckedBackend
 
 
 def pytest_configure(config):

@@ -1,4 +1,4 @@
-"""Canvases hold frames as floats in 8-bit units, with the edges repeated as far as a search can look."""
+"""Padded planes hold frames as floats in 8-bit units, with the edges repeated as far as a search can look."""
 
 from __future__ import annotations
 
@@ -20,28 +20,28 @@ def stretch(
     columns: Int,
     count: Int,
     ring: Memory,
-    ring_cursor: Int,
+    ring_descriptor: Int,
     scale: Float,
     width: Int,
     height: Int,
-    canvas: Memory,
-    cursor: Int,
+    padded: Memory,
+    descriptor: Int,
     margin: Int,
     *,
     element: str,
 ) -> None:
-    """Fill one tile of a canvas, whose picture starts `margin` samples in each way."""
+    """Fill one tile of a padded plane, whose picture starts `margin` samples in each way."""
     column, row, frame = locate(top, columns, count)
-    source, target = Frames(ring, ring_cursor, element), Frames(canvas, cursor, "float32")
+    source, target = Frames(ring, ring_descriptor, element), Frames(padded, descriptor, "float32")
     x, y = column * PATCH - margin, row * PATCH - margin
-    starts = [source.start(frame) + lanes.clamp(y + down, 0, height - 1) * source.stride for down in range(PATCH)]
+    starts = [source.start(frame) + lanes.clamp(y + dy, 0, height - 1) * source.stride for dy in range(PATCH)]
     at = target.index(frame, column * PATCH, row * PATCH)
     inside = (x >= 0) & (x + PATCH <= width)
     with lanes.when(inside):
         target.store_patch(at, [source.memory.row(start + x).to_float() * scale for start in starts])
     with lanes.when(~inside):
-        across = lanes.clamp(x + lanes.lane(), 0, width - 1)
-        target.store_patch(at, [source.memory[start + across].to_float() * scale for start in starts])
+        clamped = lanes.clamp(x + lanes.lane(), 0, width - 1)
+        target.store_patch(at, [source.memory[start + clamped].to_float() * scale for start in starts])
 
 
 class PaddedPlane:
@@ -75,5 +75,5 @@ class PaddedPlane:
 
 def _shifted(arguments: tuple[Rows, int], by: int) -> tuple[Rows, int]:
     """A ring's arguments for a launch whose row 0 is the ring's row `by`."""
-    rows, cursor = arguments
-    return replace(rows, origin=rows.origin + by * rows.row_bytes), cursor
+    rows, descriptor = arguments
+    return replace(rows, origin=rows.origin + by * rows.row_bytes), descriptor

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tests.filters.kernels.plain import motion as plain
-from tests.filters.kernels.plain.frames import bordered, inside
-from tests.filters.kernels.support import (
+from tests.filters.plain import motion as plain
+from tests.filters.plain.frames import bordered, inside
+from tests.filters.support import (
     FIRST,
     SIZES,
     footage,
@@ -24,24 +24,24 @@ from tests.filters.kernels.support import (
 from ungrain._format import LARGEST_SIDE, Layout
 from ungrain.filters.analysis.motion import VECTORS, Motion, halve, search
 from ungrain.filters.analysis.scenes import compare
-from ungrain.filters.analysis.tracks import MEMBERS, Job, Matching, Tracker, job_table
+from ungrain.filters.analysis.tracks import MEMBERS, Matching, PatchGrid, Tracker, grid_table
 from ungrain.filters.core.launcher import Grid, Launcher
 from ungrain.filters.core.planes import planes_of
 from ungrain.filters.core.rings import PATCH, Ring, tiles
 from ungrain.filters.core.stage import Step
 
 # Frames count from the clip's first: a whole group, the farthest reach each way with gaps, a pair, and a still.
-JOBS = [
-    Job(7, (0, 0), list(range(4, 12))),
-    Job(7, (7, 3), [0, 3, 6, 7, 8, 10, 14]),
-    Job(1, (2, 7), [0, 1]),
-    Job(13, (5, 5), [13]),
+GRIDS = [
+    PatchGrid(7, (0, 0), list(range(4, 12))),
+    PatchGrid(7, (7, 3), [0, 3, 6, 7, 8, 10, 14]),
+    PatchGrid(1, (2, 7), [0, 1]),
+    PatchGrid(13, (5, 5), [13]),
 ]
 COUNT = 15
 
 
 def field_of(backend, vectors, first):
-    return ring_of(backend, (vectors[..., 0] & 0xFFFF | vectors[..., 1] << 16).astype(np.int32), VECTORS, first)
+    return ring_of(backend, ((vectors[..., 0] & 0xFFFF) | (vectors[..., 1] << 16)).astype(np.int32), VECTORS, first)
 
 
 def vectors_in(field, count, first):
@@ -69,19 +69,19 @@ def test_halve_takes_rounded_means_and_repeats_the_edge(backend, random, width, 
 def test_search_finds_the_cheapest_vector_each_way(backend, random, width, height, coarser):
     launch = Launcher(backend).prepare(search, guided=coarser is not None)
     level, pairs = coarser or 0, 1 if coarser is None else 2
-    for clip, drift in zip(hard_clips(random, pairs + 1, width, height), (9, 0, 100, 2), strict=True):
+    for clip, max_dy in zip(hard_clips(random, pairs + 1, width, height), (9, 0, 100, 2), strict=True):
         guesses = wild_vectors(random, 2 * pairs, -(-width >> level), -(-height >> level))
         field, first = Ring(backend, tiles(width), tiles(height), 2 * pairs, VECTORS), FIRST + 1
         launch(
             Grid(field.width, field.height, 2 * pairs),
-            *(*ring_of(backend, clip).at(first), width, height, drift),
+            *(*ring_of(backend, clip).at(first), width, height, max_dy),
             *(*field_of(backend, guesses, 2 * first).whole(2 * first), level),
             *field.whole(2 * first),
         )
         pictures = bordered(clip)
-        for job, found in enumerate(vectors_in(field, 2 * pairs, 2 * first)):
-            ends = pictures[job // 2 : job // 2 + 2][:: 1 if job % 2 else -1]
-            expected = plain.search(*ends, width, height, drift, None if coarser is None else guesses[job], level)
+        for grid, found in enumerate(vectors_in(field, 2 * pairs, 2 * first)):
+            ends = pictures[grid // 2 : grid // 2 + 2][:: 1 if grid % 2 else -1]
+            expected = plain.search(*ends, width, height, max_dy, None if coarser is None else guesses[grid], level)
             assert np.array_equal(found, expected)
 
 
@@ -118,12 +118,12 @@ def test_compare_totals_each_row_of_cells(backend, random, width, height):
             assert np.array_equal(found, plain.compare(*pictures, vectors[2 * pair], width, height))
 
 
-def followed(backend, clip, plane, vectors, level, drift, matching, spacing, jobs=JOBS):
+def followed(backend, clip, plane, vectors, level, max_dy, matching, spacing, grids=GRIDS):
     motion = SimpleNamespace(field=field_of(backend, vectors, 2 * FIRST), level=level)
-    tracker = Tracker(Launcher(backend), plane, motion, drift, matching, spacing)
-    groups = backend.buffer(len(jobs) * tracker.groups_a_job * MEMBERS * 4)
-    tracker.follow(backend.to_device(job_table(jobs, 0)), len(jobs), ring_of(backend, clip), FIRST, groups)
-    return groups_in(groups, len(jobs), tracker.grid(len(jobs)))
+    tracker = Tracker(Launcher(backend), plane, motion, max_dy, matching, spacing)
+    groups = backend.buffer(len(grids) * tracker.groups_a_grid * MEMBERS * 4)
+    tracker.follow(backend.to_device(grid_table(grids, 0)), len(grids), ring_of(backend, clip), FIRST, groups)
+    return groups_in(groups, len(grids), tracker.launch_grid(len(grids)))
 
 
 BY_MOTION = Matching(8, False, 0, 0)
@@ -139,7 +139,7 @@ FORMS = [
 
 @pytest.mark.parametrize("matching", FORMS, ids=lambda form: "-".join(map(str, form)))
 @pytest.mark.parametrize(
-    ("size", "subsampling", "level", "drift", "spacing"),
+    ("size", "subsampling", "level", "max_dy", "spacing"),
     [
         ((1, 1), (0, 0), 1, 8, 8),
         ((21, 19), (0, 0), 0, 5, 8),
@@ -148,26 +148,26 @@ FORMS = [
     ],
 )
 def test_follow_tracks_each_patch_by_motion_and_then_by_matching(
-    backend, random, matching, size, subsampling, level, drift, spacing
+    backend, random, matching, size, subsampling, level, max_dy, spacing
 ):
     plane = planes_of(Layout(*size, "yuv", 8, subsampling))[1]
-    last, own_drift = (max(plane.width - PATCH, 0), max(plane.height - PATCH, 0)), drift >> subsampling[1]
+    last, own_max_dy = (max(plane.width - PATCH, 0), max(plane.height - PATCH, 0)), max_dy >> subsampling[1]
     for clip in hard_clips(random, COUNT, plane.width, plane.height)[::2]:
         vectors = wild_vectors(random, 2 * COUNT, *(-(-side >> level) for side in size))
         fields = {(t - way, t - 1 + way): vectors[2 * t + way] for t in range(COUNT) for way in (0, 1)}
-        found, pictures = followed(backend, clip, plane, vectors, level, drift, matching, spacing), bordered(clip)
+        found, pictures = followed(backend, clip, plane, vectors, level, max_dy, matching, spacing), bordered(clip)
         for number, row, column in np.ndindex(found.shape[:3]):
-            job = JOBS[number]
-            origin = np.clip(np.array([column, row]) * spacing - job.shift, 0, last)
-            expected = plain.follow(pictures, fields, job, origin, last, own_drift, level, subsampling, matching)
+            grid = GRIDS[number]
+            origin = np.clip(np.array([column, row]) * spacing - grid.shift, 0, last)
+            expected = plain.follow(pictures, fields, grid, origin, last, own_max_dy, level, subsampling, matching)
             assert np.array_equal(found[number, row, column], expected)
 
 
 @pytest.mark.parametrize(("width", "height"), [*SIZES, (LARGEST_SIDE, 1), (2, LARGEST_SIDE)])
 def test_a_grid_covers_every_pixel_however_it_is_shifted(backend, width, height):
-    jobs = [Job(0, (shift, shift), [0]) for shift in range(PATCH)]
+    grids = [PatchGrid(0, (shift, shift), [0]) for shift in range(PATCH)]
     vectors, clip = np.zeros((2, tiles(height), tiles(width), 2), int), np.zeros((1, height, width), np.uint8)
-    for groups in followed(backend, clip, planes_of(Layout(width, height))[0], vectors, 0, 8, BY_MOTION, 8, jobs):
+    for groups in followed(backend, clip, planes_of(Layout(width, height))[0], vectors, 0, 8, BY_MOTION, 8, grids):
         for axis, size in enumerate((width, height)):
             covered = np.unique(groups[..., 0, axis, None] + np.arange(PATCH))
             assert np.array_equal(covered, np.arange(max(size, PATCH)))
@@ -176,11 +176,11 @@ def test_a_grid_covers_every_pixel_however_it_is_shifted(backend, width, height)
 @pytest.mark.parametrize(("width", "height"), [(1, 1), (9, 12), (33, 30)])
 def test_complete_fills_short_groups_with_the_best_patches_nearby(backend, random, width, height):
     tracker = Tracker(Launcher(backend), planes_of(Layout(width, height))[0], None, 192, BY_MOTION, spacing=17)
-    grid, last = tracker.grid(len(JOBS)), (max(width - PATCH, 0), max(height - PATCH, 0))
+    grid, last = tracker.launch_grid(len(GRIDS)), (max(width - PATCH, 0), max(height - PATCH, 0))
     for clip in hard_clips(random, COUNT, width, height):
-        before = scattered_groups(random, JOBS, grid.rows, grid.columns, width, height)
+        before = scattered_groups(random, GRIDS, grid.rows, grid.columns, width, height)
         groups, pictures = backend.to_device(group_words(before)), bordered(clip)
-        tracker.complete(backend.to_device(job_table(JOBS, 0)), len(JOBS), ring_of(backend, clip), FIRST, groups)
-        found = groups_in(groups, len(JOBS), grid)
+        tracker.complete(backend.to_device(grid_table(GRIDS, 0)), len(GRIDS), ring_of(backend, clip), FIRST, groups)
+        found = groups_in(groups, len(GRIDS), grid)
         for at in np.ndindex(found.shape[:3]):
-            assert np.array_equal(found[at], plain.complete(pictures, JOBS[at[0]], before[at], last))
+            assert np.array_equal(found[at], plain.complete(pictures, GRIDS[at[0]], before[at], last))

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tests.filters.kernels import tolerances
-from tests.filters.kernels.plain import frames as plain
-from tests.filters.kernels.support import extremes
+from tests.filters import tolerances
+from tests.filters.plain import frames as plain
+from tests.filters.support import extremes
 from ungrain import lanes
 from ungrain.filters.core import dct
 
@@ -12,7 +12,7 @@ from ungrain.filters.core import dct
 @lanes.kernel
 def both_ways(patches: lanes.Memory, bands: lanes.Memory, inverses: lanes.Memory):
     starts = [lanes.unit() * 64 + row * 8 for row in range(8)]
-    rows, scales = [patches.row(at) for at in starts], [dct.patch_scales(across) for across in range(8)]
+    rows, scales = [patches.row(at) for at in starts], [dct.patch_scales(u) for u in range(8)]
     backward = dct.backward_patch([row * scale for row, scale in zip(rows, scales, strict=True)])
     for at, band, scale, row in zip(starts, dct.forward_patch(rows), scales, backward, strict=True):
         bands.store_row(at, band * scale)

@@ -7,7 +7,7 @@ from ungrain.filters.core.rings import PATCH
 
 _KAISER = np.i0(2 * np.sqrt(1 - np.linspace(-1, 1, PATCH) ** 2))
 WINDOW = np.outer(_KAISER, _KAISER) / _KAISER.max() ** 2
-HEAVIEST = 2**31 / (CHANGE_SCALE * 256)
+MAX_WEIGHT = 2**31 / (CHANGE_SCALE * 256)
 
 
 def spread(corners):
@@ -24,7 +24,7 @@ def in_flat_run(pictures):
 def moves(changes, corners, noisy, last):
     """The weighted mean of the patches' changes. The last pass leaves flat runs alone."""
     weights = spread(corners)
-    usable = (weights > 0) & (weights < HEAVIEST) & ~(last & in_flat_run(noisy))
+    usable = (weights > 0) & (weights < MAX_WEIGHT) & ~(last & in_flat_run(noisy))
     return np.where(usable, changes / (CHANGE_SCALE * weights + 1e-3), 0)
 
 

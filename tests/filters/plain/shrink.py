@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.filters.kernels.plain.frames import bands_of, dct_matrix, near, patches_of
+from tests.filters.plain.frames import bands_of, dct_matrix, near, patches_of
 from ungrain.filters.analysis.noise_model import CURVE_START, CURVE_STEP, SHARES_START
 from ungrain.filters.collaborative.gain import ENERGY_FLOOR, LEVELS, MEAN_ENERGY, WEIGHT_OCTAVES
 
@@ -18,15 +18,15 @@ def rough_power(logarithm):
 
 
 def _energies(noisy, guide):
-    found = {"surprise": (noisy - guide) ** 2 + ENERGY_FLOOR}
+    found = {"residual": (noisy - guide) ** 2 + ENERGY_FLOOR}
     for prefix, total, bands in (("", "band_total", noisy), ("guide_", "guide_total", guide)):
         own = bands**2 + ENERGY_FLOOR
         own[0, 0, 0] = MEAN_ENERGY
         found |= {f"{prefix}own": own, f"{prefix}near": near(own), f"{prefix}wide": near(near(own))}
         found[total] = own.sum((1, 2), keepdims=True)
-    moving = found["guide_own"][1:].sum(0)
-    found |= {"moving": moving, "moving_near": near(moving), "moving_total": moving.sum()}
-    found |= {"still": found["guide_own"][0], "still_near": found["guide_near"][0]}
+    ac = found["guide_own"][1:].sum(0)
+    found |= {"ac": ac, "ac_near": near(ac), "ac_total": ac.sum()}
+    found |= {"dc": found["guide_own"][0], "dc_near": found["guide_near"][0]}
     return found | {"slower": np.roll(found["guide_near"], 1, 0)}
 
 
@@ -37,26 +37,26 @@ def _outputs(network, inputs, bands):
     return values.clip(0, 1)
 
 
-def shrink(gain, quiet, patches, guide_patches, model, brightness, chroma, members):
+def shrink(gain, noise_threshold, patches, guide_patches, model, brightness, chroma, members):
     """Each member's change in 8-bit units, and its weight. `model` is a row as `noise_model` describes."""
     curve = model[CURVE_START:SHARES_START]
     level = np.interp(np.clip(brightness, 0, 255), np.arange(len(curve)) * CURVE_STEP, curve)
-    deviations = model[:CURVE_START].reshape(8, 8).astype(float) * level
+    sigmas = model[:CURVE_START].reshape(8, 8).astype(float) * level
     noisy, guide = (
-        np.tensordot(dct_matrix(), bands_of(each), 1) / deviations
+        np.tensordot(dct_matrix(), bands_of(each), 1) / sigmas
         for each in (patches, guide_patches if gain["guided"] else patches)
     )
     energies = _energies(noisy, guide) | {"level": np.clip(level, *LEVELS)}
-    band, across, down = np.ogrid[:8, :8, :8]
+    band, u, dy = np.ogrid[:8, :8, :8]
     inputs = {name: rough_log(energy) for name, energy in energies.items()}
-    inputs |= {"frequency": across + down, "band": band, "chroma": chroma, "members": members}
+    inputs |= {"frequency": u + dy, "band": band, "chroma": chroma, "members": members}
 
-    outputs = np.concatenate([_outputs(gain["still"], inputs, slice(1)), _outputs(gain["moving"], inputs, slice(1, 8))])
-    outputs[((band > 0) & (energies["guide_total"] <= quiet)).ravel()] = 0
+    outputs = np.concatenate([_outputs(gain["dc"], inputs, slice(1)), _outputs(gain["ac"], inputs, slice(1, 8))])
+    outputs[((band > 0) & (energies["guide_total"] <= noise_threshold)).ravel()] = 0
     kept, share = outputs[..., 0], outputs[..., 1] if outputs.shape[-1] > 1 else 0
     kept[0, 0, 0] = 1  # the group's mean
     change = np.tensordot(dct_matrix().T, (1 - kept) * (share * guide - noisy), 1)
 
-    constant, by_kept, by_removed = gain["trust"]
+    constant, by_kept, by_removed = gain["weighting"]
     octaves = constant + by_kept * rough_log((kept**2).sum()) + by_removed * rough_log((change**2).sum((1, 2)) + 1)
-    return patches_of(change * deviations), np.rint(rough_power(octaves.clip(*WEIGHT_OCTAVES)))
+    return patches_of(change * sigmas), np.rint(rough_power(octaves.clip(*WEIGHT_OCTAVES)))
