@@ -64,4 +64,4 @@ def transpose(rows: Sequence[Value]) -> list[Value]:
     if len(ops) != LANES or len({op.kind for op in ops}) != 1:
         raise KernelError(f"transpose needs {LANES} values of one kind")
     block = recorder().emit("transpose", ops, None, Spread.LANE)
-    return [Value(recorder().emit("transposed", (block,), ops[0].kind, detail=row)) for row in range(LANES)]
+    return [Value(recorder().emit("part", (block,), ops[0].kind, detail=row)) for row in range(LANES)]

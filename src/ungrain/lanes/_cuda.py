@@ -214,6 +214,11 @@ class _CudaPrinter(Printer):
 
     _op_load_row = _op_load
 
+    def _op_load_quad(self, op: Op) -> None:
+        quad = self.fresh()
+        self.line(f"const uint4 {quad} = *(const uint4*)&{self._element(op)};")
+        self._rows[op] = [f"__uint_as_float({quad}.{field})" for field in "xyzw"]
+
     def _write(self, op: Op, statement: str) -> None:
         if op.args[0].detail in self._read_back:  # lanes see each other's writes in the order of the program
             statement = f"meet({self._mask}); {statement} meet({self._mask});"

@@ -21,9 +21,10 @@ Operands of one operation may differ in spread: a printer widens the narrower on
 | from_lane | a, number | | one lane's value in every lane |
 | reduce | a | add, min or max | combines lanes i ^ 1, then i ^ 2, then i ^ 4 |
 | transpose | 8 values | | has no value of its own |
-| transposed | transpose | k | lane i holds what lane k of args[i] held |
+| part | transpose or load_quad | k | lane i holds what lane k of args[i] held; or the quad's element k |
 | load | memory, index | Element | index counts elements |
 | load_row | memory, index | Element | lane i reads element index + i |
+| load_quad | memory, index | Element | four elements from a multiple of 16 bytes; has no value of its own |
 | store | memory, index, value, condition | Element | narrow elements take the low bits |
 | store_row | memory, index, value | Element | for narrow elements, the row's address is a multiple of 8 bytes |
 | atomic_add | memory, index, value | | int32; once a unit unless the spread is LANE |

@@ -6,11 +6,9 @@ four int32 (the next chunk, which starts at 0; units; units a chunk; threads), t
 
 from __future__ import annotations
 
-import struct
-
 from ungrain.lanes import _llvm_sad
 from ungrain.lanes._ir import LANES, Element, Kind, Op, Spread, Trace
-from ungrain.lanes._llvm_builder import Builder, Register, integer, integers
+from ungrain.lanes._llvm_builder import Builder, Register, float_constant, function_text, integer, integers
 
 LOCK_COUNT = 1024  # a power of two, and many times the threads, so that two seldom want the same lock
 LOCK_BYTES = 64  # a cache line each
@@ -42,11 +40,6 @@ _TRANSPOSE_STAGES = (
     (2, (0, 1, 8, 9, 4, 5, 12, 13), (2, 3, 10, 11, 6, 7, 14, 15)),
     (4, (0, 1, 2, 3, 8, 9, 10, 11), (4, 5, 6, 7, 12, 13, 14, 15)),
 )
-
-
-def _float(number: float) -> Register:
-    single = struct.unpack("f", struct.pack("f", number))[0]
-    return Register("0x" + struct.pack(">d", single).hex(), "float")
 
 
 def _like(constant: Register, other: Register, code: Builder) -> Register:
@@ -100,7 +93,7 @@ class _Printer:
         return self._code.select(smaller, a, b)
 
     def _constant(self, op: Op) -> Register:
-        return _float(op.detail) if op.kind is Kind.FLOAT else Register(str(int(op.detail)), _TYPES[op.kind])
+        return float_constant(op.detail) if op.kind is Kind.FLOAT else Register(str(int(op.detail)), _TYPES[op.kind])
 
     def _parameter(self, op: Op) -> Register:
         return Register(f"%p{op.detail}", _TYPES[op.kind])
@@ -117,9 +110,9 @@ class _Printer:
         code = self._code
         whole = self._round(op, a)
         fraction = code.binary("fsub", a, code.cast("sitofp", whole, "float"))
-        power = _like(_float(_EXP2_SERIES[0]), a, code)
+        power = _like(float_constant(_EXP2_SERIES[0]), a, code)
         for term in _EXP2_SERIES[1:]:
-            power = code.intrinsic("fmuladd", power, fraction, _like(_float(term), a, code))
+            power = code.intrinsic("fmuladd", power, fraction, _like(float_constant(term), a, code))
         exponent = code.binary("add", whole, _like(integer(127), a, code))
         scale = code.cast("bitcast", code.binary("shl", exponent, _like(integer(23), a, code)), "float")
         return code.binary("fmul", power, scale)
@@ -146,7 +139,7 @@ class _Printer:
             ]
         self._bundles[op] = [rows[at] for at in (0, 2, 1, 3, 4, 6, 5, 7)]
 
-    def _transposed(self, op: Op) -> Register:
+    def _part(self, op: Op) -> Register:
         row: Register = self._bundles[op.args[0]][op.detail]
         return row
 
@@ -171,6 +164,10 @@ class _Printer:
 
     def _load_row(self, op: Op, memory: Register, index: Register) -> Register:
         return self._from_element(op, self._code.load(self._address(op, memory, index), _ELEMENTS[op.detail], LANES))
+
+    def _load_quad(self, op: Op, memory: Register, index: Register) -> None:
+        steps = (_like(integer(at), index, self._code) for at in range(4))
+        self._bundles[op] = [self._load(op, memory, self._code.binary("add", index, step)) for step in steps]
 
     def _prefetch(self, op: Op, memory: Register, index: Register) -> None:
         code = self._code
@@ -251,11 +248,6 @@ class _Printer:
             code.do(f"store atomic i32 0, {lock} release, align 4")
 
 
-def _function(header: str, code: Builder) -> str:
-    lines = [f"define {header} {{", "entry:", *code.allocations, *code.lines, "  ret void", "}"]
-    return "\n".join([*lines, *sorted(code.declarations)])
-
-
 def _entry_point(trace: Trace) -> str:
     """Take chunks until none is left. Consecutive chunks lie far apart, so that threads seldom want the same lock."""
     code = Builder()
@@ -273,7 +265,7 @@ def _entry_point(trace: Trace) -> str:
         first = code.binary("mul", code.binary("add", code.binary("mul", region, turns), turn), size)
         last = code.intrinsic("smin", code.binary("add", first, size), units)
         code.do(f"call void @units({', '.join(map(str, [first, last, 'ptr %locks', *arguments]))})")
-    return _function(f"void @{trace.name}_run(ptr %job, ptr %locks) nounwind", code)
+    return function_text(f"void @{trace.name}_run(ptr %job, ptr %locks) nounwind", code)
 
 
 def print_llvm(trace: Trace, features: frozenset[str]) -> str:
@@ -286,4 +278,4 @@ def print_llvm(trace: Trace, features: frozenset[str]) -> str:
         for at, parameter in enumerate(trace.parameters)
     ]
     header = f'internal void @units({", ".join(parameters)}) noinline nounwind "no-builtins" "no-stack-arg-probe"'
-    return f"{_function(header, code)}\n{_entry_point(trace)}\n"
+    return f"{function_text(header, code)}\n{_entry_point(trace)}\n"

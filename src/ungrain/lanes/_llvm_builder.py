@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -24,6 +25,11 @@ class Register(NamedTuple):
 
 def integer(number: int) -> Register:
     return Register(str(number), "i32")
+
+
+def float_constant(number: float) -> Register:
+    single = struct.unpack("f", struct.pack("f", number))[0]
+    return Register("0x" + struct.pack(">d", single).hex(), "float")
 
 
 def integers(numbers: Iterable[int]) -> Register:
@@ -83,13 +89,13 @@ class Builder:
             vector = self.value(f"insertelement {vector}, {scalar}, i32 {position}", vector.scalar, vector.count)
         return vector
 
-    def widen(self, a: Register) -> Register:
+    def widen(self, a: Register, count: int = LANES) -> Register:
         if a.count:
             return a
         if not a.text.startswith("%"):
-            return Register(f"splat ({a})", a.scalar, LANES)
+            return Register(f"splat ({a})", a.scalar, count)
         single = self.gather([a])
-        return self.shuffle(single, single, [0] * LANES)
+        return self.shuffle(single, single, [0] * count)
 
     def offset(self, pointer: Register, element: str, index: Register) -> Register:
         return self.value(f"getelementptr inbounds {element}, {pointer}, {index}", "ptr")
@@ -133,3 +139,8 @@ class Builder:
         with self.branch(self.binary("icmp slt", counter, stop), then_jump=f"{head}, !llvm.loop !{tag}"):
             yield counter
             self.store(cell, self.binary("add nsw", counter, integer(1)), 4)
+
+
+def function_text(header: str, code: Builder) -> str:
+    lines = [f"define {header} {{", "entry:", *code.allocations, *code.lines, "  ret void", "}"]
+    return "\n".join([*lines, *sorted(code.declarations)])

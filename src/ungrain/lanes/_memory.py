@@ -43,6 +43,12 @@ class Memory:
         args = (self._op, shared_op(index, Kind.INT, "a row's index"))
         return Value(recorder().emit("load_row", args, self._element.kind, Spread.LANE, self._element))
 
+    def quad(self, index: Operand) -> list[Value]:
+        """Four floats in one load, from a multiple of 16 bytes, of a buffer that the kernel does not write."""
+        self._require(Element.FLOAT32, "quad")
+        quad = recorder().emit("load_quad", (self._op, as_op(index, Kind.INT)), None, detail=self._element)
+        return [Value(recorder().emit("part", (quad,), Kind.FLOAT, detail=at)) for at in range(4)]
+
     def store(self, index: Operand, value: Operand, where: Operand = True) -> None:
         """Write one element, or one a lane if the index varies, where the condition holds."""
         self._write("store", as_op(index, Kind.INT), value, as_op(where, Kind.BOOL))

@@ -10,7 +10,7 @@ from typing import ClassVar
 
 from ungrain.lanes._ir import LANES, Kind, Op, Spread, Trace
 
-READS = frozenset({"load", "load_row", "block", "sad"})
+READS = frozenset({"load", "load_row", "load_quad", "block", "sad"})
 _WRITES = frozenset({"store", "store_row", "atomic_add", "add_row"})
 _BUTTERFLY = (1, 2, 4)
 
@@ -116,7 +116,7 @@ class Printer(ABC):
     def _op_transpose(self, op: Op) -> None:
         self._rows[op] = self.transpose(op.args[0].kind, [self.name(row) for row in op.args])
 
-    def _op_transposed(self, op: Op) -> str:
+    def _op_part(self, op: Op) -> str:
         row: int = op.detail
         return self._rows[op.args[0]][row]
 

@@ -44,7 +44,7 @@ def print_wgsl(
         fields += [f"p{at}_byte: u32", f"p{at}_word: u32"]
         unpacked.append(f"let p{at}_byte = given.p{at}_byte; let p{at}_word = given.p{at}_word;")
         access = "read_write" if parameter.written else "read"
-        word = "atomic<u32>" if at in printer.atomic else "u32"
+        word = "atomic<u32>" if at in printer.atomic else "vec4<u32>" if at in printer.in_quads else "u32"
         binding = f"@group(0) @binding({len(buffers) + 1})"
         buffers.append(f"{binding} var<storage, {access}> p{at}: array<{word}>;  // {parameter.name}")
     inputs = "@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32"
@@ -113,6 +113,7 @@ class _WgslPrinter(Printer):
         super().__init__(trace)
         self.hoisted: list[str] = []
         self.atomic = {at for at, ops in self.accesses.items() if any(map(_needs_atomics, ops))}
+        self.in_quads = {at for at, ops in self.accesses.items() if any(op.code == "load_quad" for op in ops)}
         self._read = {at for at, ops in self.accesses.items() if any(op.code in READS for op in ops)}
         reads_back = any(trace.parameters[at].written for at in self._read)  # a shadow would race with its unit
         # Whether several units meet at barriers.
@@ -202,6 +203,8 @@ class _WgslPrinter(Printer):
         return self.let(Kind.INT, f"i32(({total} & 0xffffu) + ({total} >> 16u))")
 
     def _word(self, memory: Op, index: str) -> str:
+        if memory.detail in self.in_quads:
+            return f"{self.name(memory)}[({index}) >> 2u][({index}) & 3u]"
         word = f"{self.name(memory)}[{index}]"
         return f"atomicLoad(&{word})" if memory.detail in self.atomic else word
 
@@ -222,6 +225,10 @@ class _WgslPrinter(Printer):
         return self.let(op.kind, f"i32(({word} >> {bit}) & {_ones(op.detail)})")
 
     _op_load_row = _op_load
+
+    def _op_load_quad(self, op: Op) -> None:
+        quad = self.let(None, f"bitcast<vec4<f32>>({self.name(op.args[0])}[({self._place(op)[0]}) >> 2u])")
+        self._rows[op] = [f"{quad}.{field}" for field in "xyzw"]
 
     def _write(self, op: Op, statement: str, conditions: list[str]) -> None:
         if self.meets and op.code.startswith("store"):

@@ -98,7 +98,8 @@ class Program(ABC):
         self._alignments = dict.fromkeys(self._memory, 1)
         for op in trace.walk():
             if isinstance(op.detail, Element):
-                self._alignments[op.args[0].detail] = max(self._alignments[op.args[0].detail], op.detail.size)
+                size = op.detail.size * (4 if op.code == "load_quad" else 1)
+                self._alignments[op.args[0].detail] = max(self._alignments[op.args[0].detail], size)
         dump_source(f"{trace.name}.{backend.accelerator}", source)
 
     def __call__(self, units: int, *arguments: Argument) -> None:

@@ -2,12 +2,25 @@
 
 from ungrain.runtime._backend import describe_bytes
 from ungrain.runtime._cache import cache_folder
+from ungrain.runtime._convolution.chain import Chain, Plan, Step, best_form, cropped, input_bytes, output_bytes
+from ungrain.runtime._convolution.layers import Convolution, Operands, Operation, Size
 from ungrain.runtime._interop import cuda_backend_of
 from ungrain.runtime._selectors import named_accelerators
 
 __all__ = [
+    "Chain",
+    "Convolution",
+    "Operands",
+    "Operation",
+    "Plan",
+    "Size",
+    "Step",
+    "best_form",
     "cache_folder",
+    "cropped",
     "cuda_backend_of",
     "describe_bytes",
+    "input_bytes",
     "named_accelerators",
+    "output_bytes",
 ]

@@ -48,7 +48,8 @@ def test_the_command_tunes_shows_and_clears_and_jobs_use_its_winners(cpu, own_st
     assert main(["tune", "--show"]) == 0
     assert capsys.readouterr().out.count("winner") == len(stored_results()) == 4
     launches = Engine(cpu, Layout(64, 48, "yuv", 8, (1, 1)), Options(preset="veryfast")).launcher.launches.values()
-    used = [each._choice.name for each in launches if isinstance(each, launcher.TunedLaunch) and each._choice.result]
+    choices = [each._tuned.choice for each in launches if isinstance(each, launcher.TunedLaunch)]
+    used = [choice.name for choice in choices if choice.result]
     assert sorted(used) == sorted(result.winner for result in stored_results())
     assert main(["tune", "--clear"]) == 0
     assert clear_results() == 0

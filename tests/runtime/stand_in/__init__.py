@@ -16,6 +16,7 @@ import pytest
 
 from ungrain.runtime._backends.cuda import CudaBackend, CudaDriver
 from ungrain.runtime._backends.rocm import HipDriver, RocmBackend
+from ungrain.runtime._convolution.tensor_cores import read_source
 
 _HERE = Path(__file__).parent
 _CACHE = Path(os.environ["UNGRAIN_CACHE"])
@@ -32,7 +33,7 @@ def root():
         _CACHE.mkdir(parents=True, exist_ok=True)
         partial = Path(tempfile.mkdtemp(dir=_CACHE))
         shutil.copy(_HERE / "threads.h", partial)
-        flags = ["-std=c++17", "-shared", "-fPIC", "-Wl,-Bsymbolic", f'-DFOLDER="{folder}"']
+        flags = ["-std=c++17", "-O1", "-shared", "-fPIC", "-Wl,-Bsymbolic", f'-DFOLDER="{folder}"']
         subprocess.run(["c++", *flags, _HERE / "driver.cpp", "-o", partial / "driver.so", "-ldl"], check=True)
         (partial / "lib").mkdir()
         for name in ("libcuda.so.1", "libamdhip64.so.6", "libhiprtc.so.6"):
@@ -51,7 +52,7 @@ def library():
 
 class _Uncompiled(CudaBackend):
     def _build(self, source):
-        return source.encode()
+        return source.replace(read_source("instructions.cu"), (_HERE / "instructions.h").read_text()).encode()
 
 
 def with_capabilities(info, **changes):

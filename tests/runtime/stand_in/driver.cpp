@@ -33,8 +33,8 @@ struct Stream {
 };
 struct Event { Stream* stream; size_t position; bool timed; double when; };
 struct Block { size_t size; int device; };  // device -1 is pinned host memory
-struct Host { unsigned thread, block; void (*meet)(unsigned, int); uint32_t slots[32]; };
-struct Module { void (*gather)(void**, uint64_t*); void (*run)(Host*, uint64_t*); std::string source; };
+struct Host { unsigned thread, block; void (*meet)(unsigned, int); uint32_t slots[32]; void* shared; unsigned shared_bytes; };
+struct Module { void (*gather)(void**, uint64_t*); void (*run)(Host*, uint64_t*); std::string source; unsigned shared; };
 
 std::recursive_mutex mutex;
 std::map<char*, Block> blocks;
@@ -89,44 +89,62 @@ int queue_copy(void* target, const void* source, size_t size, void* stream) {
   return 0;
 }
 
-struct Thread { ucontext_t context; unsigned mask; int line; bool ended; char stack[1 << 20]; } threads[32];
+const unsigned MOST_THREADS = 1024, SHARED_BYTES = 99 << 10;
+const int WHOLE_BLOCK = -1;  // in place of a line, for __syncthreads
+struct Thread { ucontext_t context; unsigned mask; int line; bool ended; } threads[MOST_THREADS];
+char stacks[MOST_THREADS][1 << 20];
+alignas(16) char shared_memory[SHARED_BYTES];
 ucontext_t scheduler;
 Host host;
 Module* running;
 uint64_t* arguments;
 
 void meet(unsigned mask, int line) {
-  Thread& self = threads[host.thread & 31];
+  Thread& self = threads[host.thread];
   self.mask = mask, self.line = line;
   swapcontext(&self.context, &scheduler);
 }
 
+// Until each of its threads has ended, or waits for the whole block.
 void run_warp(unsigned first) {
-  for (Thread& thread : threads) {
-    getcontext(&thread.context);
-    thread.context.uc_stack = {thread.stack, 0, sizeof thread.stack};
-    thread.context.uc_link = &scheduler;
-    thread.mask = 0, thread.ended = false;
-    makecontext(&thread.context, [] { running->run(&host, arguments); threads[host.thread & 31].ended = true; }, 0);
-  }
+  Thread* const warp = threads + first;
   for (bool moved = true; moved;) {
     moved = false;
     for (int at = 31; at >= 0; at--) {
-      if (threads[at].ended || threads[at].mask) continue;
+      if (warp[at].ended || warp[at].mask) continue;
       host.thread = first + at, moved = true;
-      swapcontext(&scheduler, &threads[at].context);
+      swapcontext(&scheduler, &warp[at].context);
     }
-    for (Thread& thread : threads) {
-      unsigned mask = thread.mask;
-      bool met = mask;
+    for (Thread* thread = warp; thread < warp + 32; thread++) {
+      unsigned mask = thread->mask;
+      bool met = mask && thread->line != WHOLE_BLOCK;
       for (int at = 0; at < 32 && met; at++)
-        met = !(mask >> at & 1) || threads[at].ended || (threads[at].mask == mask && threads[at].line == thread.line);
+        met = !(mask >> at & 1) || warp[at].ended || (warp[at].mask == mask && warp[at].line == thread->line);
       for (int at = 0; at < 32 && met; at++)
-        if (mask >> at & 1) threads[at].mask = 0, moved = true;
+        if (mask >> at & 1) warp[at].mask = 0, moved = true;
     }
   }
-  for (Thread& thread : threads)
-    if (!thread.ended) failure = LAUNCH_FAILED;  // a mask named a thread that went another way
+}
+
+void run_block(unsigned width, unsigned shared) {
+  host.shared = memset(shared_memory, 0xff, shared), host.shared_bytes = shared;  // NaN, as floats of any size
+  for (unsigned at = 0; at < width; at++) {
+    Thread& thread = threads[at];
+    getcontext(&thread.context);
+    thread.context.uc_stack = {stacks[at], 0, sizeof stacks[at]};
+    thread.context.uc_link = &scheduler;
+    thread.mask = 0, thread.ended = false;
+    makecontext(&thread.context, [] { running->run(&host, arguments); threads[host.thread].ended = true; }, 0);
+  }
+  for (bool waiting = true; waiting;) {
+    for (unsigned first = 0; first < width; first += 32) run_warp(first);
+    waiting = false;
+    for (Thread* thread = threads; thread < threads + width; thread++) {
+      if (thread->ended) continue;
+      if (thread->line != WHOLE_BLOCK) return void(failure = LAUNCH_FAILED);  // a mask named one that went another way
+      thread->mask = 0, waiting = true;
+    }
+  }
 }
 
 void replace_line(std::string& source, const char* start, const char* with) {
@@ -179,7 +197,7 @@ int cuDeviceTotalMem_v2(size_t* size, int) { *size = MEMORY; return 0; }
 int cuDeviceCanAccessPeer(int* can, int device, int peer) { *can = device != 1 && peer != 1; return 0; }
 int cuDeviceGetAttribute(int* result, int which, int device) {
   return attribute(result, {{1, 1024}, {2, 1024}, {3, 1024}, {4, 64}, {8, 49152}, {10, 32}, {18, device == 1}, {31, 1},
-                            {40, 2}, {75, 9}, {76, 0}}, which);
+                            {40, 2}, {75, 9}, {76, 0}, {97, SHARED_BYTES}}, which);
 }
 int cuDevicePrimaryCtxRetain(intptr_t* context, int device) { note("open", device); *context = device + 1; return 0; }
 int cuCtxPushCurrent_v2(intptr_t context) { contexts.push_back(context); return 0; }
@@ -252,17 +270,21 @@ int cuModuleGetFunction(Module** function, Module* module, const char* name) {
   *function = module;
   return !module->run || module->source.find(std::string(" ") + name + "(") != std::string::npos ? 0 : INVALID;
 }
+int cuFuncSetAttribute(Module* module, int which, int bytes) {
+  module->shared = bytes;
+  return which == 8 && bytes <= SHARED_BYTES ? 0 : INVALID;
+}
 int cuLaunchKernel(Module* module, unsigned groups, unsigned down, unsigned deep, unsigned width, unsigned height,
                    unsigned depth, unsigned shared, void* stream, void** pointers, void** extra) {
-  IN_CONTEXT if (!groups || down * deep * height * depth != 1 || width % 32 || shared || extra) return INVALID;
+  IN_CONTEXT if (!groups || down * deep * height * depth != 1 || width % 32 || extra) return INVALID;
+  if (width > MOST_THREADS || shared > module->shared) return INVALID;
   if (fault("crash in a kernel")) abort();
   if (!module->run) return 0;
   std::vector<uint64_t> values(128);
   module->gather(pointers, values.data());
   stream_of(stream)->work.push_back([=]() mutable {
     running = module, arguments = values.data(), host.meet = meet;
-    for (host.block = fault("wrong numbers"); host.block < groups; host.block++)
-      for (unsigned first = 0; first < width; first += 32) run_warp(first);
+    for (host.block = fault("wrong numbers"); host.block < groups; host.block++) run_block(width, shared);
   });
   return 0;
 }

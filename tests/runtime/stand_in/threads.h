@@ -7,6 +7,8 @@ struct Host {
   unsigned thread, block;
   void (*meet)(unsigned mask, int line);
   uint32_t slots[32];
+  void* shared;
+  unsigned shared_bytes;
 };
 static Host* host;
 
@@ -17,7 +19,7 @@ struct alignas(16) uint4 { unsigned x, y, z, w; };
 #define __global__
 #define __device__
 #define __shared__ static
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 
 template <class To, class From> static To same_bits(From from) { To to; memcpy(&to, &from, 4); return to; }
 #define __float_as_int same_bits<int, float>

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple, TypeAlias
 
 from ungrain._errors import UngrainError
@@ -89,60 +89,90 @@ class Launch:
         launch_in_bands(self._program, grid, arguments)
 
 
-class TunedLaunch(Launch):
-    """A kernel with variants that all give the same bytes. If it is tuned, that is on a copy of its first launch."""
+class Tuned:
+    """Variants that all give the same bytes. If they are tuned, that is on `stand_ins` for a job's first launch."""
 
-    def __init__(self, launcher: Launcher, kernel: Kernel, constants: Constants, variants: Sequence[Constants]) -> None:
-        backend = self._backend = launcher.backend
-        self._launcher, self._kernel, self._constants = launcher, kernel, constants
-        key = (launcher.size_class, *(f"{name}={_brief(value)}" for name, value in constants.items()))
+    def __init__(
+        self,
+        launcher: Launcher,
+        name: str,
+        key: tuple[str, ...],
+        variants: Mapping[str, Callable[[], Callable[..., None]]],  # each compiles, and returns what launches
+        stand_ins: Callable[..., tuple[object, ...]],
+        source: object = (),
+    ) -> None:
+        self._launcher = launcher
         self._set = TunableSet(
-            kernel.name,
-            key=lambda *_: key,
-            inputs=self._stand_ins,
-            backend=backend,
-            source=sys.modules["ungrain.filters"],
+            name,
+            key=lambda *_: (launcher.size_class, *key),
+            inputs=stand_ins,
+            backend=launcher.backend,
+            source=(sys.modules["ungrain.filters"], source),
             setup_seconds=1.0,
         )
-        self._variants: dict[str, Callable[[], Launch]] = {}
-        for variant in variants:
-            for size in backend.group_sizes:
-                self._add(variant, size)
-        self._choice = self._set.resolve(mode="off" if launcher.mode == "off" else "cached")
+        for variant, compiled in variants.items():
+            self._add(variant, compiled)
+        self.choice = self._set.resolve(mode="off" if launcher.mode == "off" else "cached")
         self._job: Budget | None = None  # the budget of the last job that had its chance to tune
-        self._ready: Launch | None = None
-        self.trace = self._variants[self._choice.name]().trace
+        self._ready: Callable[..., None] | None = None
 
-    def _add(self, variant: Constants, group_size: int) -> None:
-        @cache
-        def launch() -> Launch:
-            return Launch(self._backend, self._kernel.trace(**self._constants, **variant), group_size)
-
-        name = ", ".join([*(name.replace("_", " ") for name, on in variant.items() if on), f"{group_size} a group"])
-        self._variants[name] = launch
-
-        def candidate(grid: Grid | None, *arguments: Argument) -> Launch | None:
-            """With no grid it only compiles, and returns the launch."""
-            launch().start_compiling().result()
-            if grid is None:
-                return launch()
-            launch()(grid, *arguments)
-            return None
+    def _add(self, name: str, compiled: Callable[[], Callable[..., None]]) -> None:
+        def candidate(*arguments: object) -> Callable[..., None] | None:
+            """With no arguments it only compiles, and returns the launch."""
+            return compiled()(*arguments) if arguments else compiled()
 
         self._set.add(candidate, name=name)
 
+    def __call__(self, *arguments: object) -> None:
+        launcher = self._launcher
+        if self._job is not launcher.budget and launcher.mode in ("auto", "now"):
+            self._job, self._ready = launcher.budget, None
+            if launcher.mode == "now":
+                launcher.results.append(self._set.tune(*arguments))
+            with contextlib.suppress(DeviceMemoryError, MemoryError):  # no room for the copies: go on untuned
+                self.choice = self._set.resolve(*arguments, budget=launcher.budget)
+        # A launch adds to sums, so one that fails part-way must not be repeated. Only compiling may fall back.
+        self._ready = self._ready or self.choice()
+        self._ready(*arguments)
+
+
+def copied(buffer: Buffer) -> Buffer:
+    copy = buffer.backend.buffer(buffer.nbytes)
+    buffer.backend.copy(copy, buffer)
+    return copy
+
+
+class TunedLaunch(Launch):
+    """A kernel that is tuned among some further constants, and the group sizes."""
+
+    def __init__(self, launcher: Launcher, kernel: Kernel, constants: Constants, variants: Sequence[Constants]) -> None:
+        self._backend, self._kernel, self._constants = launcher.backend, kernel, constants
+        self._variants: dict[str, Callable[[], Launch]] = {}
+        for variant in variants:
+            for size in self._backend.group_sizes:
+                self._add(variant, size)
+        key = tuple(f"{name}={_brief(value)}" for name, value in constants.items())
+        compilers = {name: partial(self._compiled, name) for name in self._variants}
+        self._tuned = Tuned(launcher, kernel.name, key, compilers, self._stand_ins)
+        self.trace = self._variants[self._tuned.choice.name]().trace
+
+    def _add(self, variant: Constants, group_size: int) -> None:
+        name = ", ".join([*(name.replace("_", " ") for name, on in variant.items() if on), f"{group_size} a group"])
+        self._variants[name] = cache(
+            lambda: Launch(self._backend, self._kernel.trace(**self._constants, **variant), group_size)
+        )
+
+    def _compiled(self, name: str) -> Launch:
+        self._variants[name]().start_compiling().result()
+        return self._variants[name]()
+
     def start_compiling(self) -> Future[Program]:
-        return self._variants[self._choice.name]().start_compiling()
+        return self._variants[self._tuned.choice.name]().start_compiling()
 
     def _stand_ins(self, grid: Grid, *arguments: Argument) -> tuple[object, ...]:
         """The top of the launch, enough of it to fill the device, on copies of the memory that it reaches."""
         units = _TRIAL_UNITS[self._backend.accelerator is Accelerator.CPU]
         grid = grid._replace(rows=min(grid.rows, -(-units // (grid.columns * grid.depth))))
-
-        def copied(buffer: Buffer) -> Buffer:
-            copy = self._backend.buffer(buffer.nbytes)
-            self._backend.copy(copy, buffer)
-            return copy
 
         def stand_in(each: Argument) -> Argument:
             if isinstance(each, Rows):
@@ -153,16 +183,7 @@ class TunedLaunch(Launch):
         return (grid, *map(stand_in, arguments))
 
     def __call__(self, grid: Grid, *arguments: Argument) -> None:
-        launcher = self._launcher
-        if self._job is not launcher.budget and launcher.mode in ("auto", "now"):
-            self._job, self._ready = launcher.budget, None
-            if launcher.mode == "now":
-                launcher.results.append(self._set.tune(grid, *arguments))
-            with contextlib.suppress(DeviceMemoryError, MemoryError):  # no room for the copies: go on untuned
-                self._choice = self._set.resolve(grid, *arguments, budget=launcher.budget)
-        # A launch adds to sums, so one that fails part-way must not be repeated. Only compiling may fall back.
-        self._ready = self._ready or self._choice(None)
-        self._ready(grid, *arguments)
+        self._tuned(grid, *arguments)
 
 
 def _brief(value: Hashable) -> str:

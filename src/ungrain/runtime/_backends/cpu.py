@@ -86,8 +86,13 @@ class CpuBackend(Backend):
         self.threads = threads or usable_cores()
         self._model = llvm.get_host_cpu_name()
         self._features = llvm.get_host_cpu_features()
+        self.features = frozenset(name for name, present in self._features.items() if present)
         self.fingerprint = f"{self._model} {self._features.flatten()} LLVM {llvm.llvm_version_info} small"
         self._pool = SpinPool(self.threads, self._load(pool_source(x86="sse2" in self._features)).get_function_address)
+
+    def compile_source(self, signature: Trace, source: str) -> Program:
+        """For LLVM IR with an entry point like that of `print_llvm`. The trace has only a name and parameters."""
+        return _CpuProgram(self, signature, source, self._load(source), self.group_sizes[0])
 
     def zero(self, buffer: Buffer) -> None:
         self._bytes(buffer)[:] = 0
@@ -157,7 +162,7 @@ class CpuBackend(Backend):
         return engine
 
     def _compile(self, trace: Trace, group_size: int) -> Program:
-        source = print_llvm(trace, frozenset(name for name, present in self._features.items() if present))
+        source = print_llvm(trace, self.features)
         return _CpuProgram(self, trace, source, self._load(source), group_size)
 
 

@@ -16,9 +16,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ungrain._errors import UngrainError
-from ungrain.runtime._backend import Buffer
+from ungrain.lanes import Trace
+from ungrain.runtime._backend import Buffer, Program
 from ungrain.runtime._backends.driver import Driver, load_first
-from ungrain.runtime._backends.streams import Allocation, StreamBackend, address_of
+from ungrain.runtime._backends.streams import Allocation, StreamBackend, StreamProgram, address_of
 from ungrain.runtime._devices import Capabilities, DeviceInfo, Unavailable
 from ungrain.runtime._selectors import Accelerator
 
@@ -43,6 +44,7 @@ class CudaDriver(Driver):
         "copy_engines": 40,
         "major": 75,
         "minor": 76,
+        "largest_shared_memory": 97,
     }
 
     def explain(self, code: int) -> str:
@@ -170,13 +172,19 @@ class CudaBackend(StreamBackend):
 
     def __init__(self, info: DeviceInfo, driver: CudaDriver) -> None:
         self.ordinal = info._ordinal
-        self._compiler = Nvrtc(driver.architecture(self.ordinal), driver.release()[0])
+        self.architecture = driver.architecture(self.ordinal)
+        self.largest_shared_memory = driver.ask("largest_shared_memory", self.ordinal)  # for a kernel that asks for it
+        self._compiler = Nvrtc(self.architecture, driver.release()[0])
         super().__init__(info, driver, _PrimaryContext(driver, self.ordinal), self._compiler.description)
 
     @property
     def cuda_stream(self) -> int:
         """The handle of the stream that kernels run on."""
         return self._main
+
+    def compile_source(self, signature: Trace, source: str, threads: int, shared_bytes: int) -> Program:
+        """For a kernel named and declared as by `print_cuda`, whose units are blocks. The trace has no body."""
+        return StreamProgram(self, signature, source, 1, threads, shared_bytes)
 
     def make_current(self) -> None:
         """Leave this device's primary context current on the calling thread, for libraries that need that."""

@@ -57,6 +57,7 @@ CALLS = {
     "unload_module": Call("cuModuleUnload", "hipModuleUnload", "p"),
     "function": Call("cuModuleGetFunction", "hipModuleGetFunction", "pps"),
     "launch": Call("cuLaunchKernel", "hipModuleLaunchKernel", "puuuuuuuppp", quick=True),
+    "set_function_attribute": Call("cuFuncSetAttribute", None, "pii"),
     "retain_context": Call("cuDevicePrimaryCtxRetain", None, "pi"),
     "push_context": Call("cuCtxPushCurrent_v2", None, "p", quick=True),
     "pop_context": Call("cuCtxPopCurrent_v2", None, "p", quick=True),

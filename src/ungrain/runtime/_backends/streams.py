@@ -26,6 +26,7 @@ from ungrain.runtime._devices import DeviceInfo
 from ungrain.runtime._selectors import Accelerator
 
 _NON_BLOCKING, _PORTABLE, _WITHOUT_TIMING = 1, 1, 2  # flags, the same in both libraries
+_DYNAMIC_SHARED_BYTES = 8  # a function's attribute, from cuda.h
 _FIELDS = {None: "Q", Kind.INT: "i4x", Kind.FLOAT: "f4x"}
 _PAGE = 4096
 _BOUNCE_PARTS, _BOUNCE_PART = 4, 4 << 20  # a part holds a 1080p frame, and one is filled while the others are read
@@ -97,12 +98,12 @@ class _Bounce:
         return event
 
 
-class _StreamProgram(Program):
+class StreamProgram(Program):
     backend: StreamBackend
 
-    def __init__(self, backend: StreamBackend, trace: Trace, group_size: int) -> None:
-        hip = backend.accelerator is Accelerator.ROCM
-        source = print_cuda(trace, group_size, hip=hip, shared_memory=backend.hints.shared_memory)
+    def __init__(
+        self, backend: StreamBackend, trace: Trace, source: str, group_size: int, threads: int, shared_bytes: int = 0
+    ) -> None:
         super().__init__(backend, trace, source)
         image = compiled(source, backend.fingerprint, lambda: backend._build(source))
         driver = backend._driver
@@ -110,8 +111,10 @@ class _StreamProgram(Program):
             module = driver.get(driver.load_module, image)
             backend._release_with(self, driver.unload_module, module)
             self._function = driver.get(driver.function, module, (ENTRY_PREFIX + trace.name).encode())
+            if shared_bytes:
+                driver.set_function_attribute(self._function, _DYNAMIC_SHARED_BYTES, shared_bytes)
         self._image = image  # drivers that load lazily may still read it
-        self._group_size = group_size
+        self._group_size, self._threads, self._shared_bytes = group_size, threads, shared_bytes
         self._layout = struct.Struct("=" + "".join(_FIELDS[each.kind] for each in trace.parameters) + "i4x")
         self._values = ctypes.create_string_buffer(self._layout.size)
         slots = range(ctypes.addressof(self._values), ctypes.addressof(self._values) + self._layout.size, 8)
@@ -124,10 +127,10 @@ class _StreamProgram(Program):
             values[at] = allocation.address + values[at]._offset
             if allocation.last_use:
                 staged.append(allocation)
-        groups, threads = -(-units // self._group_size), self._group_size * LANES
+        shape = -(-units // self._group_size), 1, 1, self._threads, 1, 1, self._shared_bytes
         with backend._lock, backend._current:
             self._layout.pack_into(self._values, 0, *values, units)
-            launch = (self._function, groups, 1, 1, threads, 1, 1, 0, backend._main, self._pointers, None)
+            launch = (self._function, *shape, backend._main, self._pointers, None)
             backend._follow(staged, backend._main)
             backend._driver.launch(*launch)
             backend._note_use(staged, backend._main)
@@ -245,7 +248,9 @@ class StreamBackend(Backend):
         self._queue(self._main, [target, source], self._driver.copy, *arguments)
 
     def _compile(self, trace: Trace, group_size: int) -> Program:
-        return _StreamProgram(self, trace, group_size)
+        hip = self.accelerator is Accelerator.ROCM
+        source = print_cuda(trace, group_size, hip=hip, shared_memory=self.hints.shared_memory)
+        return StreamProgram(self, trace, source, group_size, group_size * LANES)
 
     def _queue(
         self, stream: int, buffers: list[Buffer], call: Callable[..., int], *arguments: int

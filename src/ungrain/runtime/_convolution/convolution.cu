@@ -1,0 +1,281 @@
+// A block runs up to four fused layers on one tile of a picture, in shared memory:
+//   1. it loads the tile, or makes it with a STEM or an UP;
+//   2. it runs LAYERS_3X3 layers of 3x3: none, one, or the two of a residual block;
+//   3. it may run a DOWN on the result.
+// Each layer's result is rounded to half floats, and each sum has one order, so neither fusing nor a tile's shape
+// changes a bit. tensor_cores.py defines the names in capitals that this file does not, and packs the weights.
+//
+// Activations run picture, group of 8 channels, row, column, in cells of 16 bytes. So do tiles, which lets any 8
+// neighbouring pixels be read from shared memory with no conflict between banks.
+
+constexpr int WARPS = THREADS / 32;
+constexpr int HALO = LAYERS_3X3;
+
+struct Picture {
+  uint4* cells;
+  int width, height;
+
+  __device__ Picture(const void* all, int number, int channels, int width, int height)
+      : cells((uint4*)all + (unsigned long long)number * (channels / 8) * width * height), width(width), height(height) {}
+  __device__ bool has(int x, int y) const { return unsigned(x) < unsigned(width) && unsigned(y) < unsigned(height); }
+  __device__ uint4* at(int group, int x, int y) const { return cells + ((group * height + y) * width + x); }
+};
+
+template <int START, int WIDTH_, int HEIGHT_, int PITCH_ = WIDTH_>
+struct Tile {
+  static constexpr int WIDTH = WIDTH_, HEIGHT = HEIGHT_, PITCH = PITCH_, PLANE = PITCH * HEIGHT;
+  INLINE int at(int group, int x, int y) { return START + group * PLANE + y * PITCH + x; }
+};
+
+using Main = Tile<0, TILE_WIDTH + 2 * HALO, TILE_HEIGHT + 2 * HALO, MAIN_PITCH>;
+// These take turns in the rest of shared memory.
+using Inputs = Tile<MAIN_CELLS, Main::WIDTH, Main::HEIGHT>;
+using Coarse = Tile<MAIN_CELLS, Main::WIDTH / 2, Main::HEIGHT / 2>;
+using Middle = Tile<MAIN_CELLS, TILE_WIDTH + 2, TILE_HEIGHT + 2>;
+
+INLINE int lane() { return threadIdx.x & 31; }
+INLINE int warp() { return threadIdx.x >> 5; }
+INLINE unsigned& own_word(uint4* cell) { return ((unsigned*)cell)[lane() & 3]; }  // the channels that a lane sums
+
+INLINE unsigned add_to_halves(unsigned word, float first, float second) {
+  const float2 addend = to_floats(word);
+  return to_halves(first + addend.x, second + addend.y);
+}
+
+template <class Into, int COUNT>
+INLINE void load_tile(Picture from, int left, int top) {
+  for (int pixel = threadIdx.x; pixel < Into::WIDTH * Into::HEIGHT; pixel += THREADS) {
+    const int x = pixel % Into::WIDTH, y = pixel / Into::WIDTH;
+    const bool inside = from.has(left + x, top + y);
+#pragma unroll
+    for (int group = 0; group < COUNT / 8; group++)
+      start_copy(Into::at(group, x, y), from.at(group, inside ? left + x : 0, inside ? top + y : 0), inside);
+  }
+}
+
+// Under this exponent a 16-bit integer counts in steps of 1 / INPUT_ONE, which saves a slow conversion.
+constexpr float INPUT_BASE = 8388608.0f / INPUT_ONE;
+INLINE float input_value(unsigned stored) {
+  return __uint_as_float(__float_as_uint(INPUT_BASE) | stored) - (INPUT_BASE + float(INPUT_ZERO) / INPUT_ONE);
+}
+
+// The chain's inputs have a row for each channel. A thread gathers 8 channels of two pixels.
+INLINE void load_inputs(const unsigned* pairs, unsigned long long stride, Picture bounds, int left, int top) {
+  constexpr int ACROSS = Inputs::WIDTH / 2;
+  for (int pair = threadIdx.x; pair < ACROSS * Inputs::HEIGHT; pair += THREADS) {
+    const int x = pair % ACROSS * 2, y = pair / ACROSS;
+    if (!bounds.has(left + x, top + y)) continue;
+    const unsigned* from = pairs + (top + y) * stride + (left + x) / 2;
+    unsigned words[SOURCE_CHANNELS];
+#pragma unroll
+    for (int channel = 0; channel < SOURCE_CHANNELS; channel++) words[channel] = __ldg(from + channel * (bounds.width / 2));
+#pragma unroll
+    for (int group = 0; group < SOURCE_CHANNELS / 8; group++)
+#pragma unroll
+      for (int side = 0; side < 2; side++) {
+        const auto value = [&](int at) { return input_value((words[8 * group + at] >> (16 * side)) & 0xffff); };
+        const auto word = [&](int at) { return to_halves(value(at), value(at + 1)); };
+        shared[Inputs::at(group, x + side, y)] = uint4{word(0), word(2), word(4), word(6)};
+      }
+  }
+}
+
+// A layer's biases come first. Its weights follow, a step for each 16 inputs and tap, and in it a cell for each 16
+// outputs and lane.
+template <int OUTPUTS>
+struct Weights {
+  static constexpr int PADDED = (OUTPUTS + 15) / 16 * 16;
+  const uint4* start;
+  int group;  // the first that this warp sums
+
+  template <int HIGH, int GROUPS>
+  __device__ void start_sums(float4 (&sums)[HIGH][GROUPS]) const {
+#pragma unroll
+    for (int at = 0; at < GROUPS; at++) {
+      const float2 bias = __ldg((const float2*)start + 4 * (group + at) + (lane() & 3));
+#pragma unroll
+      for (int row = 0; row < HIGH; row++) sums[row][at] = float4{bias.x, bias.y, bias.x, bias.y};
+    }
+  }
+  template <int PAIRS>
+  __device__ void load(uint4 (&factors)[PAIRS], int step) const {
+#pragma unroll
+    for (int at = 0; at < PAIRS; at++)
+      factors[at] = __ldg(start + PADDED / 4 + 16 * group + lane() + step * (2 * PADDED) + 32 * at);
+  }
+};
+
+template <int GROUPS, int PAIRS>
+INLINE void accumulate(float4 (&sums)[GROUPS], uint4 fragment, const uint4 (&factors)[PAIRS]) {
+#pragma unroll
+  for (int at = 0; at < GROUPS; at++) {
+    const uint4 pair = factors[at / 2];
+    multiply_add(sums[at], fragment, at & 1 ? pair.z : pair.x, at & 1 ? pair.w : pair.y);
+  }
+}
+
+// A layer with no overlap between its windows of SIDE x SIDE pixels, as one matrix product. Warps take turns at pieces
+// of HIGH x 16 windows and GROUPS x 8 outputs. `emit` gets a window's place, a first group, and two sums of each group.
+template <class From, int WIDTH, int HEIGHT, int SIDE, int INPUTS, int OUTPUTS, int HIGH, int GROUPS, class Emit>
+INLINE void multiply(const uint4* packed, int left, int top, Emit emit) {
+  constexpr int WINDOWS = WIDTH * HEIGHT, ACROSS = OUTPUTS / 8 / GROUPS, STEPS = INPUTS / 16 * SIDE * SIDE;
+  await_copies();
+#pragma unroll 1
+  for (int piece = warp(); piece < ((WINDOWS - 1) / (16 * HIGH) + 1) * ACROSS; piece += WARPS) {
+    const int first = piece / ACROSS * 16 * HIGH;
+    const Weights<OUTPUTS> weights{packed, piece % ACROSS * GROUPS};
+    float4 sums[HIGH][GROUPS];
+    weights.start_sums(sums);
+    int corners[HIGH];
+#pragma unroll
+    for (int row = 0; row < HIGH; row++) {
+      const int wanted = first + 16 * row + (lane() & 15), window = wanted < WINDOWS ? wanted : 0;
+      corners[row] = From::at(lane() >> 4, left + window % WIDTH * SIDE, top + window / WIDTH * SIDE);
+    }
+#pragma unroll(STEPS <= 12 ? STEPS : 4)
+    for (int step = 0; step < STEPS; step++) {
+      const int offset = step / (SIDE * SIDE) * 2 * From::PLANE + step / SIDE % SIDE + step % SIDE * From::PITCH;
+      uint4 factors[GROUPS / 2];
+      weights.load(factors, step);
+#pragma unroll
+      for (int row = 0; row < HIGH; row++) accumulate(sums[row], load_fragment(corners[row] + offset), factors);
+    }
+#pragma unroll
+    for (int half = 0; half < 2 * HIGH; half++) {
+      const int window = first + 8 * half + (lane() >> 2);
+      float2 pairs[GROUPS];
+#pragma unroll
+      for (int at = 0; at < GROUPS; at++) {
+        const float4 both = sums[half / 2][at];
+        pairs[at] = half & 1 ? float2{both.z, both.w} : float2{both.x, both.y};
+      }
+      if (window < WINDOWS) emit(window % WIDTH, window / WIDTH, weights.group, pairs);
+    }
+  }
+}
+
+// A 3x3 layer. A warp sums 16 columns of HIGH rows, so that each fragment that it loads serves three rows. `emit` gets a
+// pixel's place, a group, and two sums. Places beyond the tile come from whatever lies there, and are to be dropped.
+template <class From, int HIGH, int OUTPUTS, class Emit>
+INLINE void convolve(const uint4* packed, Emit emit) {
+  constexpr int GROUPS = OUTPUTS / 8 / WARPS_DEEP;
+  const int left = warp() % WARPS_ACROSS * 16, top = warp() / WARPS_ACROSS % WARPS_DOWN * HIGH;
+  const Weights<OUTPUTS> weights{packed, warp() / (WARPS_ACROSS * WARPS_DOWN) * GROUPS};
+  float4 sums[HIGH][GROUPS];
+  uint4 factors[3][(GROUPS + 1) / 2];  // loaded two steps ahead, since they may have to come from the L2 cache
+  weights.start_sums(sums);
+  weights.load(factors[0], 0);
+  weights.load(factors[1], 1);
+  await_copies();
+#pragma unroll 1
+  for (int k = 0; k < CHANNELS / 16; k++) {
+    const int corner = From::at(2 * k + (lane() >> 4), left + (lane() & 15), top);
+#pragma unroll
+    for (int dx = 0; dx < 3; dx++) {
+      uint4 fragments[HIGH + 2];
+#pragma unroll
+      for (int row = 0; row < HIGH + 2; row++) fragments[row] = load_fragment(corner + row * From::PITCH + dx);
+#pragma unroll
+      for (int dy = 0; dy < 3; dy++) {
+        weights.load(factors[(dy + 2) % 3], 9 * k + 3 * dx + dy + 2);
+#pragma unroll
+        for (int row = 0; row < HIGH; row++) accumulate(sums[row], fragments[row + dy], factors[dy]);
+      }
+    }
+  }
+#pragma unroll
+  for (int row = 0; row < HIGH; row++)
+#pragma unroll
+    for (int at = 0; at < GROUPS; at++) {
+      emit(left + (lane() >> 2), top + row, weights.group + at, sums[row][at].x, sums[row][at].y);
+      emit(left + (lane() >> 2) + 8, top + row, weights.group + at, sums[row][at].z, sums[row][at].w);
+    }
+}
+
+// `width` and `height` are those of the tile's level.
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) ungrain_convolve(
+    const uint4* weights, const void* source, void* target, const void* skip, void* kept, int width, int height,
+    int frames, int blocks) {
+  const int across = (width - 1) / TILE_WIDTH + 1, down = (height - 1) / TILE_HEIGHT + 1;
+  const int number = blockIdx.x / (across * down);
+  const int left = blockIdx.x % across * TILE_WIDTH, top = blockIdx.x / across % down * TILE_HEIGHT;
+  const Picture result(DOWN ? kept : target, number, CHANNELS, width, height);
+
+#if STEM
+  const unsigned long long row_pairs = SOURCE_CHANNELS * (width / 2);
+  load_inputs((const unsigned*)source + number * row_pairs, frames * row_pairs, result, left - HALO, top - HALO);
+  multiply<Inputs, Main::WIDTH, Main::HEIGHT, 1, SOURCE_CHANNELS, CHANNELS, FIRST_HIGH, FIRST_GROUPS>(
+      weights, 0, 0, [&](int x, int y, int group, const float2* sums) {
+        const bool inside = result.has(left - HALO + x, top - HALO + y);
+#pragma unroll
+        for (int at = 0; at < FIRST_GROUPS; at++)
+          own_word(shared + Main::at(group + at, x, y)) = inside ? to_halves(sums[at].x, sums[at].y) : 0;
+      });
+#elif UP
+  load_tile<Main, CHANNELS>(Picture(LAYERS_3X3 ? skip : target, number, CHANNELS, width, height), left - HALO, top - HALO);
+  const Picture coarse(source, number, SOURCE_CHANNELS, width / 2, height / 2);
+  load_tile<Coarse, SOURCE_CHANNELS>(coarse, (left - HALO) / 2, (top - HALO) / 2);
+  // The outputs are so ordered that each of four lanes has a whole cell, of one of a window's four pixels.
+  multiply<Coarse, Coarse::WIDTH, Coarse::HEIGHT, 1, SOURCE_CHANNELS, 4 * CHANNELS, FIRST_HIGH, 4>(
+      weights, 0, 0, [&](int x, int y, int group, const float2* sums) {
+        x = 2 * x + (lane() & 1), y = 2 * y + ((lane() >> 1) & 1);
+        if (!result.has(left - HALO + x, top - HALO + y)) return;
+        uint4& cell = shared[Main::at(group / 4, x, y)];
+        const uint4 old = cell;
+        const uint4 sum{add_to_halves(old.x, sums[0].x, sums[0].y), add_to_halves(old.y, sums[1].x, sums[1].y),
+                        add_to_halves(old.z, sums[2].x, sums[2].y), add_to_halves(old.w, sums[3].x, sums[3].y)};
+        (LAYERS_3X3 ? cell : *result.at(group / 4, left + x, top + y)) = sum;
+      });
+#else
+  load_tile<Main, CHANNELS>(Picture(source, number, CHANNELS, width, height), left - HALO, top - HALO);
+#endif
+
+#if LAYERS_3X3 == 2
+  convolve<Main, ROWS, CHANNELS>(weights + FIRST_3X3_AT, [&](int x, int y, int group, float first, float second) {
+    const bool inside = result.has(left - 1 + x, top - 1 + y);
+    own_word(shared + Middle::at(group, x, y)) = inside ? to_halves<true>(first, second) : 0;
+  });
+  constexpr int FEWER_ROWS = (TILE_HEIGHT - 1) / WARPS_DOWN + 1;
+  convolve<Middle, FEWER_ROWS, CHANNELS>(weights + LAST_3X3_AT, [&](int x, int y, int group, float first, float second) {
+    if (x >= TILE_WIDTH || y >= TILE_HEIGHT || !result.has(left + x, top + y)) return;
+    unsigned& word = own_word(shared + Main::at(group, x + HALO, y + HALO));
+    const unsigned sum = own_word(result.at(group, left + x, top + y)) = add_to_halves(word, first, second);
+    if (DOWN) word = sum;
+  });
+#elif HEAD
+  convolve<Main, ROWS, 8>(weights, [&](int x, int y, int, float first, float second) {
+    if (!result.has(left + x, top + y)) return;
+    const unsigned long long row = ((unsigned long long)(top + y) * frames + number) * 8 + 2 * (lane() & 3);
+    float* to = (float*)target + row * width + left + x;
+    to[0] = fminf(fmaxf(first, -LARGEST), LARGEST), to[width] = fminf(fmaxf(second, -LARGEST), LARGEST);
+  });
+#elif LAYERS_3X3 == 1
+  // The addends are fetched with the tile: a load between two stores would wait for memory every time.
+  using Addends = Tile<MAIN_CELLS, TILE_WIDTH, TILE_HEIGHT>;
+  if (ADDS) load_tile<Addends, CHANNELS>(result, left, top);
+  convolve<Main, ROWS, CHANNELS>(weights, [&](int x, int y, int group, float first, float second) {
+    const float2 addend = ADDS ? to_floats(own_word(shared + Addends::at(group, x, y))) : float2{};
+    const unsigned sum = ADDS ? to_halves<RELU>(first + addend.x, second + addend.y) : to_halves<RELU>(first, second);
+    if (result.has(left + x, top + y)) own_word(result.at(group, left + x, top + y)) = sum;
+  });
+#elif STEM
+  __syncthreads();
+  for (int pixel = threadIdx.x; pixel < TILE_WIDTH * TILE_HEIGHT; pixel += THREADS) {
+    const int x = pixel % TILE_WIDTH, y = pixel / TILE_WIDTH;
+    if (!result.has(left + x, top + y)) continue;
+#pragma unroll
+    for (int group = 0; group < CHANNELS / 8; group++) *result.at(group, left + x, top + y) = shared[Main::at(group, x, y)];
+  }
+#endif
+
+#if DOWN
+  const Picture smaller(target, number, DOWN_CHANNELS, width / 2, height / 2);
+  multiply<Main, TILE_WIDTH / 2, TILE_HEIGHT / 2, 2, CHANNELS, DOWN_CHANNELS, DOWN_HIGH, DOWN_GROUPS>(
+      weights + DOWN_AT, HALO, HALO, [&](int x, int y, int group, const float2* sums) {
+        if (!smaller.has(left / 2 + x, top / 2 + y)) return;
+#pragma unroll
+        for (int at = 0; at < DOWN_GROUPS; at++)
+          own_word(smaller.at(group + at, left / 2 + x, top / 2 + y)) = to_halves(sums[at].x, sums[at].y);
+      });
+#endif
+}

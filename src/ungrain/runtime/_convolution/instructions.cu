@@ -1,0 +1,70 @@
+// The PTX that the convolution needs. A word holds two half floats, the first in its low bits.
+#define INLINE static __device__ inline __attribute__((always_inline))
+
+extern __shared__ uint4 shared[];
+
+// Copies 16 bytes to shared[index], or zeros if they are not wanted. They are there after await_copies.
+INLINE void start_copy(int index, const uint4* from, bool wanted) {
+#if __CUDA_ARCH__ >= 800
+  const unsigned to = unsigned(__cvta_generic_to_shared(shared)) + 16 * index;
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(wanted ? 16 : 0) : "memory");
+#else
+  shared[index] = wanted ? __ldg(from) : uint4{};
+#endif
+}
+
+INLINE void await_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+  __syncthreads();
+}
+
+// A warp loads 16 pixels by 16 channels. Lane i names pixel i % 16's first 8 channels, or from lane 16 on its last 8.
+INLINE uint4 load_fragment(int index) {
+  uint4 a;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(a.x), "=r"(a.y), "=r"(a.z), "=r"(a.w)
+               : "r"(unsigned(__cvta_generic_to_shared(shared)) + 16 * index));
+  return a;
+}
+
+// Adds such a fragment times the weights for 8 outputs. Lane i has pixels i / 4 (in x, y) and 8 + i / 4 (in z, w), and
+// of each the outputs 2 * (i % 4) and the next.
+INLINE void multiply_add(float4& sums, uint4 a, unsigned low, unsigned high) {
+#if __CUDA_ARCH__ >= 800
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9},"
+      " {%0, %1, %2, %3};"
+      : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w)
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(low), "r"(high));
+#else
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%8}, {%0, %1, %2, %3};"
+      "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%6, %7}, {%9}, {%0, %1, %2, %3};"
+      : "+f"(sums.x), "+f"(sums.y), "+f"(sums.z), "+f"(sums.w)
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(low), "r"(high));
+#endif
+}
+
+// Rounds to the nearest finite half floats.
+template <bool RECTIFY = false>
+INLINE unsigned to_halves(float first, float second) {
+  unsigned word;
+#if __CUDA_ARCH__ >= 800
+  if (RECTIFY) asm("cvt.rn.relu.satfinite.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(first), "f"(second));
+  else asm("cvt.rn.satfinite.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(first), "f"(second));
+#else
+  const float least = RECTIFY ? 0.0f : -LARGEST;
+  asm("{ .reg .b16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b}; }"
+      : "=r"(word)
+      : "f"(fminf(fmaxf(first, least), LARGEST)), "f"(fminf(fmaxf(second, least), LARGEST)));
+#endif
+  return word;
+}
+
+INLINE float2 to_floats(unsigned word) {
+  float2 pair;
+  asm("{ .reg .b16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b; }"
+      : "=f"(pair.x), "=f"(pair.y)
+      : "r"(word));
+  return pair;
+}
