@@ -1,10 +1,8 @@
-"""Drawing the charts of a noise profile: as a PNG through matplotlib, and as SVG for a page without it."""
+"""Drawing the charts of a noise profile as a PNG, through matplotlib."""
 
 from __future__ import annotations
 
 import io
-import math
-from html import escape
 from importlib import import_module
 from pathlib import Path
 
@@ -15,8 +13,6 @@ _COLORS = ("#222222", "#2b7bd6", "#d9483b")
 _DEVIATION = "deviation, in 8-bit units"
 _MAX_DOTS = 32
 _MAX_CUTS = 200
-_WIDTH, _HEIGHT = 400, 200
-_LEFT, _RIGHT, _TOP, _BOTTOM = 34, 380, 10, 162
 
 
 def check_plot(path: Path) -> None:
@@ -51,37 +47,3 @@ def draw_plot(charts: list[Chart], cuts: list[int]) -> bytes:
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=120)
     return picture.getvalue()
-
-
-def _ticks(low: float, high: float, least_step: float = 0) -> list[float]:
-    """Up to six round numbers."""
-    power = 10 ** math.floor(math.log10((high - low) / 5))
-    step = max(least_step, next(each * power for each in (1, 2, 5, 10) if each * power * 5.5 >= high - low))
-    return [each * step for each in range(math.ceil(low / step), math.floor(high / step + 1e-9) + 1)]
-
-
-def chart_svg(chart: Chart) -> str:
-    """The page styles it by the classes grid, and plane0 to plane2."""
-    (low, high), ceiling = chart.limits, _ceiling(chart)
-
-    def across(x: float) -> str:
-        return f"{_LEFT + (x - low) / (high - low) * (_RIGHT - _LEFT):.1f}"
-
-    def down(y: float) -> str:
-        return f"{_BOTTOM - y / ceiling * (_BOTTOM - _TOP):.1f}"
-
-    parts = []
-    for y in _ticks(0, ceiling):
-        parts.append(f'<path class="grid" d="M{_LEFT} {down(y)}H{_RIGHT}"/>')
-        parts.append(f'<text x="{_LEFT - 8}" y="{down(y)}" dy="4" text-anchor="end">{y:g}</text>')
-    for x in _ticks(low, high, least_step=high >= 1):
-        parts.append(f'<text x="{across(x)}" y="{_BOTTOM + 16}" text-anchor="middle">{x:.8g}</text>')
-    parts.append(
-        f'<text x="{(_LEFT + _RIGHT) / 2}" y="{_HEIGHT - 4}" text-anchor="middle">{escape(chart.label)}</text>'
-    )
-    for plane, line in reversed(list(enumerate(chart.lines.values()))):
-        points = [(across(x), down(y)) for x, y in zip(chart.x, line, strict=True)]
-        dots = "".join(f'<circle cx="{x}" cy="{y}" r="2"/>' for x, y in points if len(points) <= _MAX_DOTS)
-        parts.append(f'<g class="plane{plane}"><polyline points="{" ".join(map(",".join, points))}"/>{dots}</g>')
-    label = escape(f"Noise {chart.title.lower()}: {_DEVIATION}")
-    return f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{label}">{"".join(parts)}</svg>'

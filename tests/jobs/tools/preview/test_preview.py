@@ -1,4 +1,6 @@
+import html
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -18,9 +20,10 @@ from ungrain.cli import main
 from ungrain.filters.options import Options
 from ungrain.jobs.positions import Position, clock_time
 from ungrain.jobs.spec import Listener
+from ungrain.jobs.tools.preview.commands import command_line, windows_quoted
 from ungrain.jobs.tools.preview.making import Preview, write_preview
-from ungrain.jobs.tools.preview.pictures import picture_of, pixel_aspect
-from ungrain.jobs.tools.preview.variants import command_line, variants_around
+from ungrain.jobs.tools.preview.pictures import Window, picture_of, pixel_aspect
+from ungrain.jobs.tools.preview.variants import strength_variants
 from ungrain.video.containers import excerpts
 from ungrain.video.containers.index import PacketIndex
 from ungrain.video.formats.y4m import Y4mSource
@@ -114,7 +117,7 @@ def test_a_still_gets_a_page_without_matplotlib(tmp_path, monkeypatch, flags):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert main(["preview", str(film(tmp_path / "in.y4m", 1)), str(tmp_path / "a.html"), "-A", "cpu", *flags]) == 0
     page = (tmp_path / "a.html").read_text()
-    assert page.count("<svg") == 3
+    assert page.count("<figure") == 2
     assert len({part.partition('"')[0] for part in page.split("base64,")[1:]}) == 4
 
 
@@ -143,9 +146,7 @@ def test_a_rotated_video_is_shown_upright(corner, turns):
     ],
 )
 def test_the_three_commands_scale_the_strength_that_was_given(options, flags):
-    lines = [
-        command_line(Path("%d.tif"), s.options, InputOptions(), [], still=False) for s in variants_around(options, 5.0)
-    ]
+    lines = [command_line(Path("a"), Path("b"), s.options, InputOptions(), []) for s in strength_variants(options, 5.0)]
     assert [" ".join(shlex.split(line)[3:]) for line in lines] == flags
 
 
@@ -155,13 +156,41 @@ def test_the_three_commands_scale_the_strength_that_was_given(options, flags):
 def test_a_shell_reads_the_command_back_as_the_files_name(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     Path(name).touch()
-    line = command_line(Path(name), Options(), InputOptions(), [], still=False)
+    line = command_line(Path(name), Path("out.mkv"), Options(), InputOptions(), [])
     words = subprocess.run(["bash", "-c", f"printf '%s\\0' {line}"], capture_output=True, check=True).stdout.split(
         b"\0"
     )
     assert len(words) == 4
     assert os.path.samefile(words[1], name)
     assert not words[1].startswith(b"-")
+
+
+def test_windows_shells_get_a_name_as_text():
+    names = [r"C:\films\a.mkv", r"C:\a&b (1).mkv", "$(a)`.mkv"]
+    assert [windows_quoted(name) for name in names] == [names[0], f'"{names[1]}"', '"`$(a)``.mkv"']
+
+
+def test_the_commands_run_one_after_another_from_any_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    film(Path("in.y4m"), 3)
+    Path("in-clean.mkv").write_text("an earlier result")
+    assert main(["preview", "in.y4m", "a.html", *QUICK]) == 0
+    commands = re.findall('data-command="(.*?)"', Path("a.html").read_text())
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    assert [main(shlex.split(html.unescape(each))[1:]) for each in commands[:3]] == [0, 0, 0]
+    assert len(list(tmp_path.glob("*.mkv"))) == 4
+    assert len({shlex.split(html.unescape(each))[2] for each in commands}) == len(commands)
+
+
+def test_a_window_of_a_picture_is_that_part_of_the_whole():
+    layout, random = Layout(48, 600, "yuv", subsampling=(1, 1)), np.random.default_rng(0)
+    planes = tuple(random.integers(60, 200, shape, np.uint8) for shape in layout.shapes)
+    info = VideoInfo(layout=layout, rate=Fraction(1), time_base=Fraction(1))
+    window = Window(slice(8, 40), slice(16, 48))
+    assert np.array_equal(
+        picture_of(planes, info, layout, window)[:, 2:], picture_of(planes, info, layout)[window][:, 2:]
+    )
 
 
 def test_places_are_frames_or_times():

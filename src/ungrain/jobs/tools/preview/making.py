@@ -11,16 +11,18 @@ from pathlib import Path
 
 from ungrain._errors import OptionError, UngrainError
 from ungrain.filters.analysis.profile import Profile
-from ungrain.filters.engine import Engine, Request, reach
+from ungrain.filters.engine import reach
 from ungrain.filters.meter import Meter
 from ungrain.filters.options import Options
 from ungrain.jobs.output import SideFile
 from ungrain.jobs.positions import Position
 from ungrain.jobs.spec import Listener
+from ungrain.jobs.tools.preview.commands import command_line, output_for
 from ungrain.jobs.tools.preview.page import ShownFrame, page_html
 from ungrain.jobs.tools.preview.pictures import Picture, picture_of, png, side_by_side
+from ungrain.jobs.tools.preview.rendering import LOOP_RADIUS, filtered, render
 from ungrain.jobs.tools.preview.sampling import Sample, most_different, sample_frames
-from ungrain.jobs.tools.preview.variants import Variant, check_strength, command_line, variants_around
+from ungrain.jobs.tools.preview.variants import Variant, check_strength, strength_variants
 from ungrain.runtime import Backend
 from ungrain.video.containers.excerpts import Excerpt, around_frame, around_time
 from ungrain.video.info import Source
@@ -29,7 +31,7 @@ from ungrain.video.options import InputOptions
 
 _SUFFIXES = (".html", ".htm", ".png")
 _MAX_CHOSEN = 4  # as many thumbnails as fit beside the picture
-_MAX_PIXELS = 17_000_000  # two frames of 4K, in all those chosen: a page holds each four times, without loss
+_MAX_PIXELS = 17_000_000  # two frames of 4K, in all those chosen: a page holds every variant of each, without loss
 _MAX_ASKED = 12
 
 
@@ -68,18 +70,22 @@ def write_preview(preview: Preview, get_backend: Callable[[], Backend], listener
                 raise UngrainError(source.losses[0] if source.losses else f"{source.name} has no frames")
         limit = max(1, min(_MAX_CHOSEN, _MAX_PIXELS // (layout.width * layout.height)))
         positions = preview.at or _chosen(samples, limit, source)
-        variants = [Variant("", 1, preview.options)]
+        variants = []
         if is_page:
-            variants = variants_around(preview.options, statistics.median(each.noise.sigma[0] for each in samples))
+            variants = strength_variants(preview.options, statistics.median(each.noise.sigma[0] for each in samples))
+        compared = [each.options for each in variants] or [preview.options]
+        radius = max(map(reach, compared)) + LOOP_RADIUS * is_page
 
         listener.begin(backend, len(positions))
         shown: dict[int, ShownFrame] = {}
+        pairs: dict[int, tuple[Picture, Picture]] = {}
         for done, position in enumerate(positions, 1):
-            excerpt = _excerpt(source, position, reach(preview.options))
-            if excerpt.number not in shown:
-                shown[excerpt.number] = ShownFrame(
-                    excerpt.number, isinstance(position.place, int), *_pictures(excerpt, source, variants, backend)
-                )
+            excerpt = _excerpt(source, position, radius)
+            if is_page and excerpt.number not in shown:
+                pictures = render(excerpt, source.info, compared, backend)
+                shown[excerpt.number] = ShownFrame(excerpt.number, isinstance(position.place, int), pictures)
+            elif not is_page:
+                pairs[excerpt.number] = _before_and_after(excerpt, source, preview.options, backend)
             del excerpt  # or two would be held while the next is read
             listener.advance(done)
         for loss in source.losses:
@@ -88,9 +94,9 @@ def write_preview(preview: Preview, get_backend: Callable[[], Backend], listener
         if is_page:
             content = _page(preview, source, samples, variants, list(shown.values()))
         else:
-            content = png(side_by_side([(each.before, each.after[0]) for each in shown.values()]))
+            content = png(side_by_side(list(pairs.values())))
         file.write(content)
-        return list(shown)
+        return list(shown or pairs)
 
 
 def _chosen(samples: list[Sample], limit: int, source: Source) -> list[Position]:
@@ -108,18 +114,10 @@ def _excerpt(source: Source, position: Position, reach: int) -> Excerpt:
     return excerpt
 
 
-def _pictures(
-    excerpt: Excerpt, source: Source, variants: list[Variant], backend: Backend
-) -> tuple[Picture, list[Picture]]:
-    """Before, and after each variant."""
+def _before_and_after(excerpt: Excerpt, source: Source, options: Options, backend: Backend) -> tuple[Picture, Picture]:
     (number, first, frames), info = excerpt, source.info
-    after = []
-    for variant in variants:
-        engine = Engine(backend, info.layout, variant.options, frames=1)
-        (planes,) = engine.run(frames, Request(first, number, number + 1))
-        after.append(picture_of(planes, info, engine.output_layout))
-        del engine  # only one at a time need fit on the device
-    return picture_of(frames[number - first], info, info.layout), after
+    ((planes, layout),) = filtered(excerpt, range(number, number + 1), info.layout, options, backend)
+    return picture_of(frames[number - first], info, info.layout), picture_of(planes, info, layout)
 
 
 def _page(
@@ -128,8 +126,8 @@ def _page(
     profile = Profile(source.info.layout)
     for sample in samples:
         profile.add(sample.noise)
-    commands = [
-        command_line(preview.source, each.options, preview.reading, preview.flags, still=source.is_still)
-        for each in variants
-    ]
+    commands = []
+    for variant in variants:
+        target = output_for(preview.source, preview.target.parent, variant.tag, still=source.is_still)
+        commands.append(command_line(preview.source, target, variant.options, preview.reading, preview.flags))
     return page_html(preview.source.name, source.info, shown, variants, commands, profile.charts()).encode()

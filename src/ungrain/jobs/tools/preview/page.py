@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import hashlib
-from concurrent.futures import ThreadPoolExecutor
 from html import escape
 from importlib import resources
 from string import Template
@@ -12,8 +11,9 @@ from typing import NamedTuple
 
 from ungrain.filters.analysis.profile import Chart
 from ungrain.jobs.positions import clock_time
-from ungrain.jobs.tools.plots import chart_svg
-from ungrain.jobs.tools.preview.pictures import Picture, pixel_aspect, png
+from ungrain.jobs.tools.preview.charts import charts_html, legend_html, verdict
+from ungrain.jobs.tools.preview.pictures import pixel_aspect
+from ungrain.jobs.tools.preview.rendering import Rendered
 from ungrain.jobs.tools.preview.variants import Variant
 from ungrain.video.convert import describe
 from ungrain.video.info import VideoInfo
@@ -24,8 +24,7 @@ _HDR_TRANSFERS = (16, 18)  # PQ and HLG
 class ShownFrame(NamedTuple):
     number: int
     counted: bool  # whether it was found by its number. If not, that comes from its time and the nominal rate.
-    before: Picture
-    after: list[Picture]  # by variant
+    pictures: Rendered
 
 
 def page_html(
@@ -47,9 +46,12 @@ def page_html(
         facts=" &middot; ".join(facts),
         aspect=pixel_aspect(info),
         frames="".join(_frame(each, info, first=each is shown[0]) for each in shown),
-        strengths="".join(map(_strength, variants, commands)),
-        legend="".join(f'<span class="plane{at}">{plane}</span>' for at, plane in enumerate(charts[0].lines)),
-        charts="".join(f"<figure><figcaption>{each.title}</figcaption>{chart_svg(each)}</figure>" for each in charts),
+        rate=float(info.rate),
+        variants=_variants(variants, commands),
+        last_variant=len(variants),
+        verdict=verdict(charts),
+        legend=legend_html(layout),
+        charts=charts_html(charts),
         style=style,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -61,19 +63,28 @@ def _text(text: str) -> str:
     return escape(text.encode(errors="replace").decode())
 
 
+def _images(files: list[bytes], kind: str) -> str:
+    return "".join(f'<img alt="" src="data:image/{kind};base64,{base64.b64encode(each).decode()}">' for each in files)
+
+
 def _frame(shown: ShownFrame, info: VideoInfo, *, first: bool) -> str:
-    with ThreadPoolExecutor() as pool:
-        files = list(pool.map(png, [shown.before, *shown.after]))
-    images = "".join(f'<img alt="" src="data:image/png;base64,{base64.b64encode(each).decode()}">' for each in files)
+    still, loop, (rows, columns) = shown.pictures
+    is_whole = (rows.stop - rows.start, columns.stop - columns.start) == info.layout.shapes[0]
+    note = f"Playing {len(loop)} frames{'' if is_whole else ' of the part that changes most'}, slightly compressed."
     return (
-        f'<label><input type="radio" name="frame"{" checked" * first}>{images}'
-        f"<b>{'' if info.variable_rate and not shown.counted else f'Frame {shown.number}'}</b>"
+        f'<label data-loop="{note}"><input type="radio" name="frame"{" checked" * first}>'
+        f'<span class="still">{_images(still, "png")}</span>'
+        + "".join(f'<span class="loop">{_images(each, "jpeg")}</span>' for each in loop)
+        + f"<b>{'' if info.variable_rate and not shown.counted else f'Frame {shown.number}'}</b>"
         f"<small>{'' if info.variable_rate and shown.counted else clock_time(shown.number / info.rate)}</small></label>"
     )
 
 
-def _strength(variant: Variant, command: str) -> str:
-    return (
-        f'<label><input type="radio" name="strength" value="{_text(command)}"{" checked" * (variant.factor == 1)}>'
-        f"{variant.name} <small>{variant.factor:g}&times;</small></label>"
-    )
+def _variants(variants: list[Variant], commands: list[str]) -> str:
+    """The three strengths, and then the other controls."""
+    labels = [
+        f'<label><input type="radio" name="variant" data-command="{_text(command)}" data-note="{each.note}"'
+        f"{' checked' * (each is variants[1])}>{each.name} <small>{each.detail}</small></label>"
+        for each, command in zip(variants, commands, strict=True)
+    ]
+    return "".join(f'<div class="switch">{"".join(group)}</div>' for group in (labels[:3], labels[3:]) if group)

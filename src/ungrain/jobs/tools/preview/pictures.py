@@ -1,9 +1,10 @@
-"""Frames as upright 8-bit RGB, and as PNG."""
+"""Frames as upright 8-bit RGB, and as PNG and JPEG."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from fractions import Fraction
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,11 @@ _GAP = 8
 _BACKGROUND = 24
 
 
+class Window(NamedTuple):
+    rows: slice
+    columns: slice
+
+
 def _rotation(info: VideoInfo) -> list[int]:
     """The 2x2 part of the display matrix, which is in 16.16 fixed point."""
     matrix = info.display_matrix
@@ -31,10 +37,19 @@ def pixel_aspect(info: VideoInfo) -> float:
     return aspect if _rotation(info)[0] else 1 / aspect
 
 
-def picture_of(planes: Planes, info: VideoInfo, layout: Layout) -> Picture:
+def picture_of(planes: Planes, info: VideoInfo, layout: Layout, window: Window | None = None) -> Picture:
     """`layout` is that of the planes, and may be deeper than the video's."""
+    rows, columns = window or (slice(None), slice(0, layout.width))
+    # Rows are cut only afterwards, because an untagged video's matrix is guessed from its height.
+    layout = replace(layout, width=columns.stop - columns.start)
+    starts = (columns.start >> (layout.subsampling[0] if at in (1, 2) else 0) for at in range(len(planes)))
+    planes = tuple(p[:, x : x + width] for p, x, (_, width) in zip(planes, starts, layout.shapes, strict=True))
     rgb = replace(layout, color="rgb", bits=8, subsampling=(0, 0), alpha=False)
     picture: NDArray[Any] = np.stack(Conversion(replace(info, layout=layout), rgb)(planes), axis=-1)
+    return upright(picture[rows], info)
+
+
+def upright(picture: Picture, info: VideoInfo) -> Picture:
     a, b, c, d = _rotation(info)
     if a == 0:
         picture, a, d = picture.swapaxes(0, 1), c, b
@@ -51,8 +66,19 @@ def side_by_side(pairs: list[tuple[Picture, Picture]]) -> Picture:
 
 
 def png(picture: Picture) -> bytes:
-    encoder = av.CodecContext.create("png", "w")
-    encoder.height, encoder.width, encoder.pix_fmt = *picture.shape[:2], "rgb24"
-    encoder.options = {"pred": "mixed", "compression_level": "3"}
-    packets = [*encoder.encode(av.VideoFrame.from_ndarray(picture, "rgb24")), *encoder.encode(None)]
-    return b"".join(map(bytes, packets))
+    """Of RGB or RGBA."""
+    frame = av.VideoFrame.from_ndarray(picture, "rgba" if picture.shape[2] == 4 else "rgb24")
+    return _encoded(frame, "png", {"pred": "mixed", "compression_level": "3"})
+
+
+def jpeg(picture: Picture) -> bytes:
+    """With full colour resolution and a fine quantiser, so that grain survives."""
+    frame = av.VideoFrame.from_ndarray(picture, "rgb24").reformat(format="yuvj444p")
+    return _encoded(frame, "mjpeg", {"qmin": "2", "qmax": "2"})
+
+
+def _encoded(frame: Any, codec: str, options: dict[str, str]) -> bytes:
+    encoder: Any = av.CodecContext.create(codec, "w")
+    encoder.width, encoder.height, encoder.pix_fmt = frame.width, frame.height, frame.format.name
+    encoder.time_base, encoder.options = Fraction(1), options
+    return b"".join(map(bytes, [*encoder.encode(frame), *encoder.encode(None)]))
