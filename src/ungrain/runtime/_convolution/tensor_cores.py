@@ -48,7 +48,6 @@ class Tile(NamedTuple):
     across: int
     down: int
     deep: int = 1
-    resident: int = 2  # blocks that are to share a multiprocessor, which bounds the registers
 
 
 class _Fused(NamedTuple):
@@ -100,9 +99,17 @@ class _Kernel:
             others.append(self.width * self.height * fused.channels // 8)
         self.shared_bytes = (self._main + max(others)) * _CELL
 
-    def _piece(self, windows: int, outputs: int, groups: Sequence[int] = (6, 4, 2)) -> tuple[int, int]:
+    def _resident(self, shared_bytes: int) -> int:
+        """The blocks that can share a multiprocessor. The compiler keeps to the registers that this leaves."""
+        groups, rows = 1 if self.fused.head else self.fused.channels // 8 // self.tile.deep, self.tile.rows
+        # Sums, three steps of weights, fragments, and addresses.
+        registers = 4 * rows * groups + 6 * groups + 4 * (rows + 2) + 12 if self.fused.layers_3x3 else 80
+        threads = self.warps * _WARP
+        return max(min(_REGISTERS // (threads * max(registers, 80)), shared_bytes // self.shared_bytes), 1)
+
+    def _piece(self, resident: int, windows: int, outputs: int, groups: Sequence[int] = (6, 4, 2)) -> tuple[int, int]:
         """The fragments and groups of outputs that a warp sums at a time, for the fewest loads by the busiest warp."""
-        room = min(_REGISTERS // (self.warps * _WARP * self.tile.resident), 256) // 2
+        room = min(_REGISTERS // (self.warps * _WARP * resident), 256) // 2
 
         def loads(piece: tuple[int, int]) -> int:
             high, wide = piece
@@ -111,13 +118,13 @@ class _Kernel:
         pieces = [(high, wide) for wide in groups for high in range(1, 7) if outputs % (8 * wide) == 0]
         return min((piece for piece in pieces if 4 * piece[0] * piece[1] <= room), key=loads)
 
-    def source(self) -> str:
-        fused, tile = self.fused, self.tile
+    def source(self, shared_bytes: int) -> str:
+        fused, tile, resident = self.fused, self.tile, self._resident(shared_bytes)
         up = fused.first is Operation.UP
         first_outputs = fused.channels * (4 if up else 1)
-        first_piece = self._piece(self._pixels // 4, first_outputs, (4,)) if up else None
-        first_piece = first_piece or self._piece(self._pixels, first_outputs)
-        down_piece = self._piece(self.width * self.height // 4, fused.down_channels or 16)
+        first_piece = self._piece(resident, self._pixels // 4, first_outputs, (4,)) if up else None
+        first_piece = first_piece or self._piece(resident, self._pixels, first_outputs)
+        down_piece = self._piece(resident, self.width * self.height // 4, fused.down_channels or 16)
         cells = [_packed_cells(fused.source_channels, first_outputs) if fused.first else 0]
         cells += [_packed_cells(9 * fused.channels, fused.channels) if fused.layers_3x3 else 0] * 2
         names = {
@@ -138,7 +145,8 @@ class _Kernel:
             **dict(
                 zip(("FIRST_HIGH", "FIRST_GROUPS", "DOWN_HIGH", "DOWN_GROUPS"), first_piece + down_piece, strict=True)
             ),
-            **dict(zip(("ROWS", "WARPS_ACROSS", "WARPS_DOWN", "WARPS_DEEP", "RESIDENT"), tile, strict=True)),
+            **dict(zip(("ROWS", "WARPS_ACROSS", "WARPS_DOWN", "WARPS_DEEP"), tile, strict=True)),
+            "RESIDENT": resident,
             "THREADS": self.warps * _WARP,
             "TILE_WIDTH": self.width,
             "TILE_HEIGHT": self.height,
@@ -174,14 +182,14 @@ def _packed(layer: Convolution) -> list[NDArray[np.uint8]]:
 def _tiles(fused: _Fused) -> list[Tile]:
     """Best first, as far as is known."""
     if fused.head:
-        return [Tile(4, 2, 4, 1, 3), Tile(4, 2, 2, 1, 4), Tile(2, 1, 4, 1, 4)]
+        return [Tile(4, 2, 4, 1), Tile(4, 2, 2, 1), Tile(2, 1, 4, 1)]
     if not fused.layers_3x3:
-        return [Tile(2, 4, 2, 1, 3), Tile(2, 2, 2, 1, 4), Tile(1, 1, 4, 1, 4)]
+        return [Tile(2, 4, 2, 1), Tile(2, 2, 2, 1), Tile(1, 1, 4, 1)]
     share = next(each for each in (48, 32, 16) if fused.channels % each == 0)
     deep = fused.channels // share
     if deep == 1:
         return [Tile(4, 2, 2), Tile(4, 1, 2)]
-    return [Tile(4, 2, 2, deep, 1), Tile(4, 1, 2, deep, 1), Tile(4, 1, 1, deep, 1), Tile(2, 1, 1, deep, 1)]
+    return [Tile(4, 2, 2, deep), Tile(4, 1, 2, deep), Tile(4, 1, 1, deep), Tile(2, 1, 1, deep)]
 
 
 class TensorCoreForm(Form[Tile]):
@@ -225,7 +233,9 @@ class TensorCoreForm(Form[Tile]):
         kernel = _Kernel(_Fused.of(layers), variant)
         buffers = [Parameter(name, None, name == "target") for name in Operands._fields]
         signature = Trace("convolve", [*buffers, *(Parameter(name, Kind.INT) for name in Size._fields)])
-        program = self._backend.compile_source(signature, kernel.source(), kernel.warps * _WARP, kernel.shared_bytes)
+        program = self._backend.compile_source(
+            signature, kernel.source(self._shared_bytes), kernel.warps * _WARP, kernel.shared_bytes
+        )
 
         def launch(size: Size, count: int, operands: Operands) -> None:
             size = size.after(layers[0]) if kernel.fused.first else size
