@@ -1,1 +1,1 @@
-"""Fits the networks in `ungrain/filters/gains`. See docs/quality.md."""
+"""Fits the networks in `ungrain/filters/collaborative/gains`. See docs/quality.md."""

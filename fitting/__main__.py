@@ -35,11 +35,11 @@ FOLDER = Path(gain.__file__).with_name("gains")
 
 
 def preset_ending_in(name: str) -> Preset:
-    """With at most four layers, one of each kind, so that a sample of a thousand groups spans a useful region."""
+    """With at most four grids, one of each kind, so that a sample of a thousand groups spans a useful region."""
     for preset in PRESET_TABLE.values():
         for number, stage in enumerate(preset.passes):
             if stage.gain == name:
-                return replace(preset, passes=(*preset.passes[:number], replace(stage, layers=min(stage.layers, 4))))
+                return replace(preset, passes=(*preset.passes[:number], replace(stage, grids=min(stage.grids, 4))))
     raise LookupError(f"no preset uses {name}")
 
 
@@ -53,10 +53,10 @@ def main() -> None:
     footage = [clips.read(path) for path in arguments.clips]
     for name in arguments.only:
         preset = preset_ending_in(name)
-        layers = preset.passes[-1].layers
-        data = train.gather(preset, footage, range(arguments.pairs), min(384 * layers, 1024))
+        grids = preset.passes[-1].grids
+        data = train.gather(preset, footage, range(arguments.pairs), min(384 * grids, 1024))
         start = json.loads((FOLDER / f"{STARTS_FROM[name]}.json").read_text()) if name in STARTS_FROM else None
-        model = train.train(SHAPES[name], data, arguments.steps, max(8 // layers, 4), start)
+        model = train.train(SHAPES[name], data, arguments.steps, max(8 // grids, 4), start)
         (FOLDER / f"{name}.json").write_text(json.dumps(model.as_json()) + "\n")
         print(f"{name}: {train.evaluate(model, data[:512]):.3f} dB on its own samples", flush=True)
 

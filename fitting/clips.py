@@ -14,7 +14,7 @@ SIDE = 256
 
 
 def read(source: Path | io.BytesIO) -> Clip:
-    with av.open(source if isinstance(source, io.BytesIO) else str(source)) as container:
+    with av.open(source if isinstance(source, io.BytesIO) else str(source), "r") as container:
         frames = [frame.to_ndarray(format="yuv420p") for frame in container.decode(video=0)]
     rows, columns = frames[0].shape[0] * 2 // 3, frames[0].shape[1]
     luma, *chroma = np.split(np.stack(frames).reshape(len(frames), -1), [rows * columns, rows * columns * 5 // 4], 1)

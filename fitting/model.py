@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -74,13 +74,13 @@ class _Network(nn.Module):
             )
         return values.clamp(0, 1).unflatten(2, (-1, 64))
 
-    def load(self, data: dict) -> None:
+    def load(self, data: dict[str, Any]) -> None:
         for layer, rows in zip(self.layers, map(torch.tensor, data["layers"]), strict=True):
             layer.weight.data, layer.bias.data = rows[:, :-1].to(self.centre), rows[:, -1].to(self.centre)
         self.layers[0].bias.data = self.layers[0].bias.data + self.layers[0].weight.data @ self.centre
         self.layers[0].weight.data = self.layers[0].weight.data * self.spread
 
-    def as_json(self) -> dict:
+    def as_json(self) -> dict[str, Any]:
         layers = [torch.cat([weight, bias[:, None]], 1).tolist() for weight, bias in self._plain_layers()]
         return {"inputs": self.names, "layers": [[[round(x, 5) for x in row] for row in layer] for layer in layers]}
 
@@ -115,12 +115,12 @@ class Pass(nn.Module):
         ]
         return sums[0] / sums[1]
 
-    def load(self, data: dict) -> None:
+    def load(self, data: dict[str, Any]) -> None:
         self.dc.load(data["dc"])
         self.ac.load(data["ac"])
         self.slopes.data = torch.tensor(data["weighting"][1:]).to(self.slopes)
 
-    def as_json(self) -> dict:
+    def as_json(self) -> dict[str, Any]:
         return {
             "guided": any(name.startswith("guide_") for name in self.shape.inputs),
             "weighting": [round(each, 5) for each in self._weighting().tolist()],

@@ -7,16 +7,23 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from fitting import clips
 from ungrain._format import Layout
-from ungrain.filters.engine import Engine
+from ungrain.filters.analysis.analysis import Analysis
+from ungrain.filters.core.planes import planes_of
+from ungrain.filters.engine import Engine, Request
+from ungrain.filters.graph import Chain
 from ungrain.filters.nlmeans.blend import Weights
 from ungrain.filters.nlmeans.passes import NonLocalMeans
+from ungrain.filters.nlmeans.settings import settings_for
 from ungrain.filters.options import Options
+from ungrain.filters.transfer.pack import Pack
+from ungrain.filters.transfer.unpack import REFERENCE, Unpack
 from ungrain.runtime import open_backend
 
 Pairs = Sequence[tuple[clips.Clip, clips.Clip]]
@@ -30,21 +37,25 @@ class Trial:
 
     def __init__(self, options: Options, pairs: Pairs, *, reference: bool = False) -> None:
         """With `reference`, patches are compared on the clean clip."""
-        self._engine = Engine(open_backend(), _LAYOUT, options, reference=reference)
-        self._pairs, self._reference = pairs, reference
-        found = self._engine.pipeline.filter
-        assert isinstance(found, NonLocalMeans)
-        self._planes = list(found.planes.values())
-        self.stored = self._planes[0].weights
+        self._pairs, self._reference, self._settings = pairs, reference, settings_for(options)
+        self.stored = self._settings.weights
+
+    def _engine(self, weights: Weights) -> Engine:
+        planes, settings = planes_of(_LAYOUT), replace(self._settings, weights=weights)
+        noisy = Unpack(_LAYOUT, planes).output
+        guides = Unpack(_LAYOUT, planes, source=REFERENCE).output if self._reference else None
+        analysis = Analysis(noisy, settings.motion_rounds)
+        clean = NonLocalMeans(noisy, guides, analysis, settings, dict.fromkeys(range(len(planes)))).output
+        chain = Chain([Pack(clean, _LAYOUT, _LAYOUT)], extra_inputs={REFERENCE: _LAYOUT} if guides else {})
+        return Engine(open_backend(), _LAYOUT, Options(tune="cached"), chain=chain)
 
     def score(self, weights: Weights) -> float:
-        for plane in self._planes:
-            plane.weights = weights
+        engine = self._engine(weights)
         scores = []
         for clean, noisy in self._pairs:
             middle = len(clean[0]) // 2
             guides = zip(*clean, strict=True) if self._reference else None
-            (result,) = self._engine.run(zip(*noisy, strict=True), start=middle, stop=middle + 1, references=guides)
+            (result,) = engine.run(zip(*noisy, strict=True), Request(0, middle, middle + 1, references=guides))
             errors = [np.mean((a.astype(np.float32) - b[middle]) ** 2) for a, b in zip(result, clean, strict=True)]
             scores.append(np.average(10 * np.log10(255**2 / np.array(errors)), weights=(6, 1, 1)))
         return float(np.mean(scores))

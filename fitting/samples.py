@@ -53,7 +53,7 @@ def cut(seen: Seen, clean: Clip, noisy: Clip, plane: int, size: int, random: np.
     def coverage(some: np.ndarray) -> np.ndarray:
         counts = np.bincount(some.ravel(), minlength=noisy[plane].size).astype(np.float32)
         for step in (1, columns):
-            counts = sum(weight * np.roll(counts, tap * step) for tap, weight in enumerate(WINDOW))
+            counts = np.sum([weight * np.roll(counts, tap * step) for tap, weight in enumerate(WINDOW)], 0)
         return counts
 
     share = coverage(corners[chosen]) / np.maximum(coverage(corners), 1e-6)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,7 +30,7 @@ def _gather_some(preset: Preset, footage: list[clips.Clip], seeds: range, groups
     return [[part.numpy() for part in sample] for sample in found]
 
 
-def _stay_on_one_core(cores: multiprocessing.Queue) -> None:
+def _stay_on_one_core(cores: multiprocessing.Queue[int]) -> None:
     os.sched_setaffinity(0, {cores.get()})
 
 
@@ -64,7 +65,7 @@ def evaluate(model: Pass, data: list[Sample]) -> float:
         return float(torch.stack([_psnr(model, data[at : at + 8]) for at in range(0, len(data), 8)]).mean())
 
 
-def train(shape: Shape, data: list[Sample], steps: int, batch: int, start: dict | None = None) -> Pass:
+def train(shape: Shape, data: list[Sample], steps: int, batch: int, start: dict[str, Any] | None = None) -> Pass:
     torch.manual_seed(0)
     random = np.random.default_rng(0)
     model = Pass(shape, _joined(data[:: len(data) // 23 or 1])).to(DEVICE)

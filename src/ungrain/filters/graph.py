@@ -44,18 +44,19 @@ def denoising_chain(
         if _is_filtered(plane, options)
     }
     preset = preset or preset_for(options)
+    nlmeans = None if options.algorithm == "collaborative" else settings_for(options)
 
     noisy = clean = Unpack(layout, colours).output
     untouched = Unpack(layout, planes[len(colours) :], exact=True).output
     analysis = None
     if strengths:
-        analysis = Analysis(noisy, _motion_rounds(options, preset), options.sigma)
-        if options.algorithm == "collaborative":
+        analysis = Analysis(noisy, (nlmeans or preset).motion_rounds, options.sigma)
+        if nlmeans is None:
             factors = {place: 1.0 if each is None else each for place, each in strengths.items()}
             clean = collaborative_passes(noisy, analysis, preset, factors)
         else:
             guides = Unpack(layout, colours, source=REFERENCE).output if reference else None
-            clean = NonLocalMeans(noisy, guides, analysis, settings_for(options), strengths).output
+            clean = NonLocalMeans(noisy, guides, analysis, nlmeans, strengths).output
     pack = Pack([*clean, *untouched], layout, output_layout(layout, options.depth), dither=options.dither)
     return Chain([pack], analysis if options.uses_noise else None, {}, {REFERENCE: layout} if reference else {})
 
@@ -68,14 +69,6 @@ def measuring_chain(layout: Layout) -> Chain:
 
 def changes_picture(layout: Layout, options: Options) -> bool:
     return any(_is_filtered(plane, options) for plane in planes_of(layout))
-
-
-def _motion_rounds(options: Options, preset: Preset) -> tuple[int, ...]:
-    if options.algorithm == "collaborative":
-        return preset.motion_rounds
-    if options.algorithm == "nlmeans-hq":
-        return (1, 2)
-    return (0, 1, 2) if options.uses_noise else (0, 0, 2)  # cuts need only the motion at quarter size
 
 
 def _is_filtered(plane: Plane, options: Options) -> bool:

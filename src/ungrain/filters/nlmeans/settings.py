@@ -22,6 +22,7 @@ class Settings:
     prefilter: Prefilter | None
     weights: Weights  # when the strength comes from the noise
     pilot: Weights  # the same for the nlm prefilter
+    motion_rounds: tuple[int, ...]
 
 
 def settings_for(options: Options) -> Settings:
@@ -32,4 +33,6 @@ def settings_for(options: Options) -> Settings:
         usual if each is None else int(each) for each, usual in zip(given, defaults, strict=True)
     )
     prefilter = None if options.prefilter is None else parse_prefilter(options.prefilter)
-    return Settings(tracked, temporal, patch, search, prefilter, HQ if tracked else CLASSIC, CLASSIC)
+    # The classic filter needs motion only to measure the noise, and cuts need only that at quarter size.
+    rounds = (1, 2) if tracked else (0, 1, 2) if options.uses_noise else (0, 0, 2)
+    return Settings(tracked, temporal, patch, search, prefilter, HQ if tracked else CLASSIC, CLASSIC, rounds)

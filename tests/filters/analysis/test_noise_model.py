@@ -1,0 +1,53 @@
+"""`fit`, on made-up sums."""
+
+import numpy as np
+import pytest
+
+from ungrain.filters.analysis.noise_kernels import BRIGHTNESS_BINS, RESULT, SUMS
+from ungrain.filters.analysis.noise_model import CURVE_START, SHARES_START, fit, overall_sigma
+
+LEVELS = np.arange(BRIGHTNESS_BINS)
+
+
+def sums(variance, texture=None, groups=100):
+    """One estimator's result. The arguments broadcast to (brightness, band)."""
+    counts = np.broadcast_to(groups, BRIGHTNESS_BINS)
+    terms = [counts[:, None] * np.ones(64) * each for each in (1, variance, variance if texture is None else texture)]
+    result = np.zeros(RESULT, np.float32)
+    result[:SUMS], result[SUMS : SUMS + BRIGHTNESS_BINS] = np.stack(terms, 1).ravel(), counts
+    return result
+
+
+def fitted(temporal, spatial):
+    model = fit(np.array([[temporal, spatial]]))
+    return model[0, :CURVE_START], model[0, CURVE_START:SHARES_START], overall_sigma(model)[0]
+
+
+def test_white_noise_comes_from_the_temporal_estimator_whatever_one_frame_shows():
+    bands, curve, sigma = fitted(sums(25), sums(400))
+    assert bands == pytest.approx(1, abs=0.01)
+    assert curve == pytest.approx(5, abs=0.01)
+    assert sigma == pytest.approx(5, abs=0.01)
+
+
+def test_the_spectrum_and_the_curve_are_told_apart():
+    spectrum, sigmas = np.linspace(1.5, 0.5, 64), 4 + LEVELS / 2
+    bands, curve, _ = fitted(sums(sigmas[:, None] ** 2 * spectrum), sums(400))
+    assert bands**2 == pytest.approx(spectrum, rel=0.01)
+    assert curve[1:-1] == pytest.approx((sigmas[1:] + sigmas[:-1]) / 2, rel=0.05)
+
+
+def test_with_no_tracks_one_frame_is_used():
+    assert fitted(sums(0, groups=0), sums(49))[2] == pytest.approx(7, rel=0.01)
+
+
+def test_a_brightness_that_is_all_texture_follows_its_neighbours():
+    variance = np.where(LEVELS == 8, 200, 25)[:, None]
+    assert fitted(sums(variance, np.where(variance > 25, 2000, 25)), sums(400))[1] == pytest.approx(5, rel=0.05)
+
+
+def test_no_evidence_gives_a_finite_model_of_next_to_no_noise():
+    bands, curve, sigma = fitted(sums(0, groups=0), sums(0, groups=0))
+    assert np.isfinite(bands).all()
+    assert (curve > 0).all()
+    assert sigma < 0.05
