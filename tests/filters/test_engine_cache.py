@@ -1,4 +1,8 @@
+import pytest
+
+from ungrain import UngrainError
 from ungrain._format import Layout
+from ungrain.filters.engine import plan
 from ungrain.filters.engine_cache import EngineCache
 from ungrain.filters.options import Options
 
@@ -10,13 +14,20 @@ def lent(cache, backend, frames, layout=LAYOUT):
         return engine
 
 
-def test_a_long_job_after_a_short_one_gets_its_tuning_budget(cpu):
+def test_each_job_gets_the_tuning_budget_of_its_own_length(cpu):
     cache = EngineCache(1)
-    short = lent(cache, cpu, 10)
-    assert lent(cache, cpu, 1000) is short
-    long = lent(cache, cpu, 10**12)
-    assert short.launcher.budget.left == 0 < long.launcher.budget.left
-    assert lent(cache, cpu, 10) is lent(cache, cpu, 10**12 + 1) is long
+    budgets = [(engine := lent(cache, cpu, frames)).launcher.budget.left for frames in (10, 10**12, 10)]
+    assert budgets[0] == budgets[2] == 0 < budgets[1]
+    assert lent(cache, cpu, None) is engine
+
+
+def test_an_engine_that_the_host_cannot_hold_is_refused_unless_the_clip_is_short(cpu, monkeypatch):
+    options = Options(preset="veryfast")
+    monkeypatch.setattr("ungrain.filters.engine_cache.available_memory", lambda: plan(cpu, LAYOUT, options).nbytes // 2)
+    with pytest.raises(UngrainError, match="not enough memory"), EngineCache(1).lend(cpu, LAYOUT, options, None):
+        pass
+    with EngineCache(1).lend(cpu, LAYOUT, options, 1) as engine:
+        assert engine.layout == LAYOUT
 
 
 def test_only_the_last_engines_are_kept(cpu):

@@ -70,13 +70,13 @@ class Seeker:
         """The input frames that the present run is done with."""
         return range(self._feed.numbers.start, self._feed.taken)
 
-    def needs(self, number: int, lookahead: int) -> range:
-        """The input that `get` would read now, if the engine reads `lookahead` frames beyond what it yields."""
+    def needs(self, number: int) -> range:
+        """The input that `get` would read now."""
         if number in self._cache:
             return range(0)
         made, restart = self._plan(number)
         first = self._first_for(made.start) if restart else self._feed.taken
-        return range(first, min(made.stop + lookahead, self._length))
+        return range(first, min(made.stop + self.engine.plan.lookahead, self._length))
 
     def get(self, number: int, source: FrameSupplier) -> Planes:
         """The planes stay in the cache: do not write to them."""

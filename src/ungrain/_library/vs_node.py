@@ -23,14 +23,12 @@ import vapoursynth as vs
 from ungrain._errors import OptionError
 from ungrain._format import FLOAT_BITS, Color, Layout, Planes, output_layout
 from ungrain._library.random_access import Seeker
-from ungrain.filters.engine import Engine, batch_size, reach
+from ungrain.filters.engine import Engine, batch_size, plan
 from ungrain.filters.options import Options
-from ungrain.runtime import Accelerator, Backend
+from ungrain.runtime import Backend
 
 Properties: TypeAlias = dict[str, Any]
 
-# How far beyond its reach an engine reads: four batches. If it ever reads further, the filter learns that.
-_CPU_LOOKAHEAD, _GPU_LOOKAHEAD = 16, 32
 _LARGEST_BATCH = 8  # larger ones would make each seek read more frames
 
 
@@ -54,18 +52,11 @@ class _FetchedFrame(NamedTuple):
     properties: Properties
 
 
-class _Starved(Exception):
-    """The engine read further ahead than expected."""
-
-
 class _GatheredFrames(dict[int, _FetchedFrame]):
     """What one request has gathered. Other requests cannot take it away, so each request finishes."""
 
     def __init__(self, cuts: set[int]) -> None:
         self._cuts = cuts
-
-    def __missing__(self, number: int) -> _FetchedFrame:
-        raise _Starved
 
     def frame(self, number: int) -> Planes:
         return self[number].planes
@@ -97,9 +88,9 @@ class NodeBuilder:
             form = form.replace(sample_type=vs.INTEGER, bits_per_sample=options.depth)
         self._template = clip.std.BlankClip(format=form.id, keep=True)
         self._threads: int = vs.core.num_threads
-        beyond = _CPU_LOOKAHEAD if backend.accelerator is Accelerator.CPU else _GPU_LOOKAHEAD
-        self._reach = reach(options)
-        self._lookahead = self._distance = self._reach + beyond
+        self._batch = min(batch_size(backend, layout), _LARGEST_BATCH)
+        needs = plan(backend, layout, options, batch=self._batch, reference=reference is not None)
+        self._reach, self._distance = needs.reach, max(needs.lookahead, 1)
 
         self._engine_lock = threading.Lock()
         self._seekers: dict[Layout, Seeker] = {}  # more than one only if the frames' flags differ
@@ -144,12 +135,8 @@ class NodeBuilder:
                 around = range(max(number - self._reach, 0), number + 1)
                 return self._request(inputs, [each for each in around if each not in inputs])
             seeker = self._seeker_for(properties)
-            while not (missing := self._gather(inputs, seeker.needs(number, self._lookahead))):
-                try:
-                    planes = seeker.get(number, inputs)
-                except _Starved:
-                    self._lookahead += _CPU_LOOKAHEAD
-                    continue
+            if not (missing := self._gather(inputs, seeker.needs(number))):
+                planes = seeker.get(number, inputs)
                 self._discard([each for each in inputs if each in seeker.taken])
                 inputs.clear()
                 return self._template.std.ModifyFrame(self._template, partial(_deliver, planes, properties))
@@ -167,8 +154,7 @@ class NodeBuilder:
         layout = replace(self._layout, interlaced=interlaced, full_range=full_range)
         if layout not in self._seekers:
             length, reference = len(self._template), len(self._clips) > 1
-            batch = min(batch_size(self._backend, layout), _LARGEST_BATCH)
-            engine = Engine(self._backend, layout, self._options, length, batch=batch, reference=reference)
+            engine = Engine(self._backend, layout, self._options, length, batch=self._batch, reference=reference)
             self._seekers[layout] = Seeker(engine, length, reference=reference, disorder=self._threads)
         self._last_seeker = self._seekers[layout]
         return self._last_seeker
@@ -196,7 +182,7 @@ class NodeBuilder:
             self._cuts.add(number)
         if found.properties.get("_SceneChangeNext"):
             self._cuts.add(number + 1)
-        window = 2 * (self._lookahead + self._threads)
+        window = 2 * (self._distance + self._threads)
         with self._store_lock:
             _remember(self._waiting, number, found, window)
             _remember(self._properties, number, found.properties, 2 * window)

@@ -4,21 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import NamedTuple
 
+from ungrain._errors import UngrainError
 from ungrain._format import Layout
-from ungrain.filters.engine import Engine, batch_size
+from ungrain._memory import available_memory, size_in_words
+from ungrain.filters.engine import Engine, plan
 from ungrain.filters.options import Options
-from ungrain.runtime import Backend
-
-# A clip this much longer than an engine was made for gets a new one, with the tuning that it can afford.
-_MAX_GROWTH = 2
-_NO_BUDGET_PIXELS = 10**9  # seconds of work on a CPU, and `Budget.for_job` gives nothing for under half a minute
-
-
-class _Idle(NamedTuple):
-    engine: Engine
-    frames: int | None  # that it was made for, which fixed its tuning budget and its batch
+from ungrain.runtime import Accelerator, Backend
 
 
 class EngineCache:
@@ -26,7 +18,7 @@ class EngineCache:
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._idle: dict[tuple[Backend, Layout, Options, bool], _Idle] = {}
+        self._idle: dict[tuple[Backend, Layout, Options, bool], Engine] = {}
 
     @contextlib.contextmanager
     def lend(
@@ -34,13 +26,15 @@ class EngineCache:
     ) -> Iterator[Engine]:
         """`frames` is the length of the work, if known. An engine that failed is not kept."""
         key = backend, layout, options, reference
-        idle = self._idle.pop(key, None)
-        if idle is None or not _suits(idle, frames):
-            del idle  # its memory may be needed for the next
+        engine = self._idle.pop(key, None)
+        if engine is None or not engine.reuse(frames):
+            del engine  # its memory may be needed for the next
             self._keep(self._capacity - 1)
-            idle = _Idle(Engine(backend, layout, options, frames, reference=reference), frames)
-        yield idle.engine
-        self._idle[key] = idle
+            if backend.accelerator is Accelerator.CPU:
+                _check_memory(backend, layout, options, frames, reference)
+            engine = Engine(backend, layout, options, frames, reference=reference)
+        yield engine
+        self._idle[key] = engine
         self._keep(self._capacity)
 
     def _keep(self, count: int) -> None:
@@ -48,9 +42,13 @@ class EngineCache:
             self._idle.pop(key, None)
 
 
-def _suits(idle: _Idle, frames: int | None) -> bool:
-    """An unknown length has no budget, and the longest batch."""
-    backend, layout = idle.engine.backend, idle.engine.layout
-    is_batch_enough = batch_size(backend, layout, idle.frames) >= batch_size(backend, layout, frames)
-    longest = max(_MAX_GROWTH * (idle.frames or 0), _NO_BUDGET_PIXELS // (layout.width * layout.height))
-    return is_batch_enough and (frames or 0) <= longest
+def _check_memory(backend: Backend, layout: Layout, options: Options, frames: int | None, reference: bool) -> None:
+    """The system grants memory that it does not have, and kills the process when the rings fill."""
+    needs, available = plan(backend, layout, options, frames, reference=reference), available_memory()
+    depth = needs.reach + needs.lookahead + 1  # no ring is deeper, and a shorter clip fills only its share
+    needed = needs.nbytes * min(frames or depth, depth) / depth
+    if available is not None and needed > available:
+        raise UngrainError(
+            f"not enough memory: the filter needs {size_in_words(needed)} for {layout.width}x{layout.height} frames,"
+            f" and {size_in_words(available)} is free: close other programs, or choose a faster preset"
+        )

@@ -8,16 +8,21 @@ from pathlib import Path
 from ungrain._errors import UngrainError
 from ungrain._format import Layout
 from ungrain._memory import available_memory, size_in_words
-from ungrain.jobs.transcode import queue_length
 
+_QUEUE_BYTES = 104 << 20  # a full queue of 1080p
+_LONGEST_QUEUE = 32  # frames: two of the engine's longest batches, in which it takes and gives them
 # FFV1 makes about 40% of the raw size from camera footage (110 GB an hour at 1080p), and less once it is denoised.
 _FFV1_SHARE = 0.4
 
 
+def queue_length(frame_bytes: int) -> int:
+    return max(2, min(_LONGEST_QUEUE, _QUEUE_BYTES // frame_bytes))
+
+
 def check_memory(layout: Layout, frames: int | None) -> None:
-    """Refuse frames so large that the queues alone cannot hold them. The engine answers for its own memory."""
-    held = 2 * queue_length(layout.nbytes) + 8
-    needed = layout.nbytes * min(held, 2 * (frames or held))
+    """Refuse frames so large that the queues alone cannot hold them. `EngineCache` checks the engine's memory."""
+    length = queue_length(layout.nbytes)
+    needed = 2 * layout.nbytes * min(length, frames or length)  # one queue in, and one out
     available = available_memory()
     if available is not None and needed > available:
         raise UngrainError(

@@ -1,124 +1,109 @@
-"""Takes y4m and raw files straight to and from device buffers.
-
-A pipeline never looks at the planes that it carries, so here a buffer travels in their place.
-"""
+"""Takes y4m and raw files straight to and from device buffers."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import NamedTuple
 
 from ungrain._errors import UngrainError
-from ungrain.jobs.transcode import Transcode, queue_length
-from ungrain.runtime import Backend, Buffer
+from ungrain.filters.engine import Engine
+from ungrain.jobs.checks import queue_length
+from ungrain.jobs.frame_filter import TimedFrame
+from ungrain.jobs.spec import Job
+from ungrain.runtime import Buffer
 from ungrain.runtime.storage import CuFileError, DeviceFile, Route
 from ungrain.runtime.storage.internal import has_nvidia_fs
 from ungrain.video.handles import wrap_os_errors
 from ungrain.video.info import Frame, PackedOutput, Sink, Source
 
-if TYPE_CHECKING:
-    from ungrain._format import Planes
-    from ungrain.filters.engine import Engine
-
 _BYTES_IN_FLIGHT = 24 << 20  # enough pieces to keep several threads copying
 _MAX_IN_FLIGHT = 8
 
 
+class DirectIO(NamedTuple):
+    """What stands in for a source's `frames` and a sink's `write`. None leaves that end to the host."""
+
+    reader: DeviceReader | None = None
+    writer: DeviceWriter | None = None
+
+
 @contextlib.contextmanager
-def stored_pipeline(
-    source: Source, engine: Engine, sink: Sink, start: int, stop: int | None, storage: str, note: Callable[[str], None]
-) -> Iterator[Transcode]:
-    """A pipeline whose ends go through `DeviceFile` wherever they are files that hold packed frames."""
-    if storage == "cufile" and not (source.packed_in or sink.packed_as):
+def open_direct_io(
+    job: Job, source: Source, engine: Engine, sink: Sink, note: Callable[[str], None] = lambda message: None
+) -> Iterator[DirectIO]:
+    """Through `DeviceFile`, for each end that is a file of packed frames."""
+    if job.grain_table:  # whose sampler reads every frame on the host
+        yield DirectIO()
+        return
+    if job.storage == "cufile" and not (source.packed_in or sink.packed_as):
         raise UngrainError("--storage cufile needs a y4m or raw YUV file, given by name, as the input or the output")
-    if storage == "auto" and not has_nvidia_fs():
-        storage = "plain"  # cuFile would go through the host too, after opening its driver
-    backend, queued = engine.backend, queue_length(source.info.layout.nbytes)
+    # Without nvidia-fs, cuFile would go through the host too, after opening its driver.
+    storage = "plain" if job.storage == "auto" and not has_nvidia_fs() else job.storage
     with contextlib.ExitStack() as files:
 
         def open_file(path: Path, name: str, mode: str) -> DeviceFile:
             try:
                 with wrap_os_errors("read" if mode == "r" else "write", name):
-                    file = files.enter_context(DeviceFile(path, mode, storage=storage, backend=backend))
+                    file = files.enter_context(DeviceFile(path, mode, storage=storage, backend=engine.backend))
             except CuFileError as error:
                 raise UngrainError(f"--storage cufile cannot be used for {name}: {error}") from None
             if file.route is not Route.PLAIN:
                 note(f"the storage path of {name} is: {file.route}")
             return file
 
-        run = None
-        if path := source.packed_in:
-            ring = _BufferRing(backend, source.info.layout.nbytes, queued)
-            source = _DeviceSource(source, open_file(path, source.name, "r"), ring)
-        if output := sink.packed_as:
-            ring = _BufferRing(backend, engine.output_layout.nbytes, queued)
-            sink = _DeviceSink(sink, output, open_file(output.path, output.name, "w"), ring.in_flight)
-            run = _keeping_on_device(engine, ring)
-        yield Transcode(source, engine, sink, start, stop, run=run)
+        path, output = source.packed_in, sink.packed_as
+        yield DirectIO(
+            DeviceReader(source, open_file(path, source.name, "r"), engine) if path else None,
+            DeviceWriter(output, open_file(output.path, output.name, "w"), engine) if output else None,
+        )
 
 
-class _BufferRing:
-    """Buffers that are used in turn. There are enough that none comes round while a stage of the pipeline holds it."""
-
-    def __init__(self, backend: Backend, nbytes: int, queued: int) -> None:
-        self.in_flight = max(2, min(_MAX_IN_FLIGHT, _BYTES_IN_FLIGHT // nbytes))
-        count = self.in_flight + queued + 2  # and one in the hands of the thread at each end of the queue
-        self._buffers = itertools.cycle(backend.buffer(nbytes, staging=True) for _ in range(count))
-
-    def take(self) -> Buffer:
-        return next(self._buffers)
+def _rotating_buffers(engine: Engine, nbytes: int) -> tuple[Iterator[Buffer], int]:
+    """So many that none comes round while a thread or a queue holds it. Then how many may be in the file's hands."""
+    in_flight = max(2, min(_MAX_IN_FLIGHT, _BYTES_IN_FLIGHT // nbytes))
+    count = in_flight + queue_length(engine.layout.nbytes) + 2  # and one with the thread at each end of the queue
+    return itertools.cycle(engine.backend.buffer(nbytes, staging=True) for _ in range(count)), in_flight
 
 
-def _keeping_on_device(engine: Engine, ring: _BufferRing) -> Callable[..., Generator[Planes, None, None]]:
-    def run(frames: Iterable[Planes], *arguments: Any, **options: Any) -> Generator[Planes, None, None]:
-        with contextlib.closing(engine.run_on_device(frames, *arguments, **options)) as results:
-            for result in results:
-                kept = ring.take()  # the engine's own is valid only until the next is asked for
-                engine.backend.copy(kept, result)
-                yield cast("Planes", kept)
+class DeviceReader:
+    def __init__(self, source: Source, file: DeviceFile, engine: Engine) -> None:
+        self._source, self._file = source, file
+        self._buffers, self._in_flight = _rotating_buffers(engine, engine.layout.nbytes)
 
-    return run
-
-
-class _DeviceSource(Source):
-    def __init__(self, source: Source, file: DeviceFile, ring: _BufferRing) -> None:
-        super().__init__(source.name, source.options)
-        self.info, self.count = source.info, source.count
-        self._source, self._file, self._ring = source, file, ring
-
-    def frames(
-        self, start: int = 0, stop: int | None = None, blank: Callable[[], Planes] | None = None
-    ) -> Generator[Frame, None, None]:
+    def frames(self, start: int, stop: int | None) -> Generator[TimedFrame, None, None]:
+        source = self._source
         pending: deque[tuple[int, Buffer, Future[int]]] = deque()
-        with wrap_os_errors("read", self.name):
-            for number in range(self.count or 0)[start:stop]:
-                buffer = self._ring.take()
-                pending.append((number, buffer, self._file.read_async(buffer, self._source.locate(number))))
-                if len(pending) > self._ring.in_flight:
+        with wrap_os_errors("read", source.name):
+            for number, buffer in zip(range(source.count or 0)[start:stop], self._buffers, strict=False):
+                pending.append((number, buffer, self._file.read_async(buffer, source.locate(number))))
+                if len(pending) > self._in_flight:
                     yield self._arrived(*pending.popleft())
             while pending:
                 yield self._arrived(*pending.popleft())
-            self._source.check(stop)
+            source.check(stop)
 
-    def _arrived(self, number: int, buffer: Buffer, read: Future[int]) -> Frame:
+    def _arrived(self, number: int, buffer: Buffer, read: Future[int]) -> TimedFrame:
         if read.result() < buffer.nbytes:
-            raise UngrainError(f"{self.name} shrank while frame {number} was being read")
-        return Frame(cast("Planes", buffer), number, 1)
+            raise UngrainError(f"{self._source.name} shrank while frame {number} was being read")
+        return TimedFrame(buffer, Frame((), number, 1))
 
 
-class _DeviceSink(Sink):
-    def __init__(self, sink: Sink, output: PackedOutput, file: DeviceFile, in_flight: int) -> None:
-        self._sink, self._output, self._file, self._in_flight = sink, output, file, in_flight
+class DeviceWriter:
+    """`write` takes frames that were put into the next of `buffers`."""
+
+    def __init__(self, output: PackedOutput, file: DeviceFile, engine: Engine) -> None:
+        self._output, self._file = output, file
+        self.buffers, self._in_flight = _rotating_buffers(engine, engine.output_layout.nbytes)
         self._pending: deque[Future[int]] = deque()
         self._offset = 0
 
-    def write(self, frame: Frame) -> None:
-        buffer, output = cast(Buffer, frame.planes), self._output
+    def write(self, buffer: Buffer) -> None:
+        output = self._output
         with wrap_os_errors("write", output.name):
             if before := output.marker if self._offset else output.header + output.marker:
                 self._offset += self._file.write(before, self._offset)
@@ -132,9 +117,7 @@ class _DeviceSink(Sink):
             while self._pending:
                 self._pending.popleft().result()
             self._file.close()
-        self._sink.finish()
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self._file.close()
-        self._sink.close()

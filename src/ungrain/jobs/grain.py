@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from ungrain._errors import OptionError
 from ungrain._format import FLOAT_BITS, Layout, Planes, output_layout
-from ungrain.filters.engine import Engine, Frame, FrameInfo, Observer, Request
+from ungrain.filters.engine import Frame, FrameInfo, Observer, Request
 from ungrain.filters.grain.evidence import Floats, Tiles, sums_of
 from ungrain.filters.grain.table import ALL_SUMS, CUT, ROW, SPARE, START, table_text
 from ungrain.jobs.output import SideFile
@@ -41,65 +41,54 @@ def _encoded_layout(layout: Layout, job: Job) -> Layout:
     return layout
 
 
-class GrainSampler:
-    """Runs an engine for one job, and samples the noise that it removes.
+class GrainSampler(Observer):
+    """Samples the noise that one run removes.
 
-    It takes frames from the host only, and may read them until it is asked for its evidence: do not reuse their memory.
+    It takes frames on the host only, and may read them until it is asked for its evidence: do not reuse their memory.
     """
 
-    def __init__(self, engine: Engine, info: VideoInfo, job: Job) -> None:
-        self._engine = engine
+    def __init__(self, info: VideoInfo, job: Job) -> None:
         self._tiles = Tiles(info.layout)
         self._holds = info.layout.nbytes <= _LARGEST_HELD
         if output_layout(info.layout, 16).full_range != info.layout.full_range:
             info = replace(info, range=FULL_RANGE, layout=replace(info.layout, full_range=True))
         before = replace(info.layout, width=self._tiles.width, height=self._tiles.height, alpha=False)
-        after = replace(before, bits=engine.output_layout.bits)
+        after = output_layout(before, job.options.depth)
         self._encoded = _encoded_layout(before, job)
         self._conversions = [Conversion(replace(info, layout=each), self._encoded) for each in (before, after)]
         self._rows: list[Floats] = []
         self._waiting: deque[Future[None]] = deque()
+        self._noisy: deque[Planes] = deque()  # of every frame in flight, since cuts are found only later
+        self._worker = ThreadPoolExecutor(1, "ungrain-grain")  # whose thread ends when the sampler is gone
+        self._start = 0
 
     def take_evidence(self) -> Floats:
-        """What was removed from the frames yielded since the run began, or since the last call. About a row a scene."""
+        """What was removed from the frames yielded since the last call. About a row a scene."""
         while self._waiting:
             self._waiting.popleft().result()
         rows, self._rows = self._rows, []
         return np.array(rows).reshape(-1, ROW)
 
-    def run(self, frames: Iterable[Frame], request: Request) -> Generator[Planes, None, None]:
-        first = request.first
-        start = first if request.start is None else request.start
-        self._rows = []
-        self._waiting.clear()
-        noisy: deque[Planes] = deque()  # of every frame in flight, since cuts are found only later
+    def on_start(self, request: Request) -> None:
+        self._start = request.first if request.start is None else request.start
+        self._noisy.clear()
 
-        def watched() -> Iterator[Frame]:
-            for number, frame in enumerate(frames, first):
-                assert not isinstance(frame, Buffer)
-                if number >= start:
-                    noisy.append(frame if self._holds else self._tiles.cut(frame, number))
-                yield frame
+    def on_input(self, number: int, frame: Frame) -> None:
+        assert not isinstance(frame, Buffer)
+        if number >= self._start:
+            self._noisy.append(frame if self._holds else self._tiles.cut(frame, number))
 
-        latest: list[FrameInfo] = []
-
-        class Latest(Observer):
-            def on_output(self, info: FrameInfo, frame: Frame) -> None:
-                latest[:] = [info]
-
-        results = self._engine.run(watched(), replace(request, observers=[*request.observers, Latest()]))
-        with contextlib.closing(results), ThreadPoolExecutor(1, "ungrain-grain") as worker:
-            for number, planes in enumerate(results, start):
-                cut, before = latest[0].starts_scene, noisy.popleft()
-                due = cut or number % _EVERY == 0  # whichever way the job is split
-                if due or number == start:
-                    if cut or not self._rows or self._rows[-1][SPARE]:
-                        self._rows.append(np.zeros(ROW))
-                        self._rows[-1][[START, CUT, SPARE]] = number, cut, not due
-                    self._waiting.append(worker.submit(self._add, self._rows[-1], number, before, planes))
-                    if len(self._waiting) > _MAX_WAITING:
-                        self._waiting.popleft().result()
-                yield planes
+    def on_output(self, info: FrameInfo, frame: Frame) -> None:
+        assert not isinstance(frame, Buffer)
+        number, cut, before = info.number, info.starts_scene, self._noisy.popleft()
+        due = cut or number % _EVERY == 0  # whichever way the job is split
+        if due or number == self._start:
+            if cut or not self._rows or self._rows[-1][SPARE]:
+                self._rows.append(np.zeros(ROW))
+                self._rows[-1][[START, CUT, SPARE]] = number, cut, not due
+            self._waiting.append(self._worker.submit(self._add, self._rows[-1], number, before, frame))
+            if len(self._waiting) > _MAX_WAITING:
+                self._waiting.popleft().result()
 
     def _add(self, row: Floats, number: int, noisy: Planes, denoised: Planes) -> None:
         mosaics = self._tiles.cut(noisy, number) if self._holds else noisy, self._tiles.cut(denoised, number)

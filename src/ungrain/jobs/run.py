@@ -20,7 +20,6 @@ from ungrain.jobs.output import AtomicOutput, check_targets
 from ungrain.jobs.result import JobResult, Provenance, RunOutput, Timings
 from ungrain.jobs.span import Span
 from ungrain.jobs.spec import Job, Listener
-from ungrain.jobs.transcode import Transcode
 from ungrain.jobs.workers.context import WorkerContext
 from ungrain.video.formats.raw import describe_raw
 from ungrain.video.handles import STANDARD_STREAM, wrap_os_errors
@@ -205,25 +204,24 @@ class _PlainRun(Run):
         self._context = context
 
     def _process(self, source: Source, sink: Sink, info: VideoInfo, total: int | None) -> RunOutput:
-        job, (start, stop) = self._job, self._span
+        job, stack = self._job, self._stack
         with contextlib.ExitStack() as until_started:
             until_started.callback(sink.close)
-            from ungrain.jobs.direct_io import stored_pipeline  # for start-up time
+            # For start-up time: a mistake in the files is reported before the filters load.
+            from ungrain.jobs.direct_io import open_direct_io
+            from ungrain.jobs.frame_filter import FrameFilter
             from ungrain.jobs.grain import GrainSampler
+            from ungrain.jobs.transcode import Transcode
 
-            backend = self._context.backend()
-            engines = self._context.engines
-            engine = self._stack.enter_context(engines.lend(backend, source.info.layout, job.options, total))
-            grain = GrainSampler(engine, source.info, job) if job.grain_table else None
-            if grain is None:
-                stored = stored_pipeline(source, engine, sink, start, stop, job.storage, self._listener.note)
-                transcode = self._stack.enter_context(stored)
-            else:
-                transcode = Transcode(source, engine, sink, start, stop, run=grain.run)
-            self._listener.begin(backend, total)
+            frame_filter = stack.enter_context(FrameFilter(job, source, self._context, total))
+            engine = frame_filter.engine
+            samplers = [GrainSampler(source.info, job)] if job.grain_table else []
+            direct = stack.enter_context(open_direct_io(job, source, engine, sink, self._listener.note))
+            self._listener.begin(engine.backend, total)
             until_started.pop_all()
-        timings = transcode.run(self._advance)
-        return RunOutput(timings, engine.scenes, [grain.take_evidence()] if grain else [], [Provenance.of(backend)])
+        timings = Transcode(source, frame_filter, sink, self._span, samplers, direct).run(self._advance)
+        evidence = [sampler.take_evidence() for sampler in samplers]
+        return RunOutput(timings, frame_filter.take_scenes(), evidence, [Provenance.of(engine.backend)])
 
 
 def output_info(info: VideoInfo, depth: int | None) -> VideoInfo:

@@ -6,24 +6,19 @@ import contextlib
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from queue import SimpleQueue
-from typing import TYPE_CHECKING
 
+from ungrain.filters.engine import Observer, Request
+from ungrain.jobs.checks import queue_length
+from ungrain.jobs.direct_io import DirectIO
+from ungrain.jobs.frame_filter import FrameFilter, TimedFrame
 from ungrain.jobs.result import Timings
-from ungrain.video.info import Frame, Sink, Source
+from ungrain.jobs.span import Span
+from ungrain.runtime import Buffer
+from ungrain.video.info import Sink, Source
 
-if TYPE_CHECKING:
-    from ungrain._format import Planes
-    from ungrain.filters.engine import Engine
-
-_QUEUE_BYTES = 104 << 20  # a full queue of 1080p
-_LONGEST_QUEUE = 32  # frames: two of the engine's longest batches, in which it takes and gives them
 _JOIN_SECONDS = 1.0  # less than the grace that Ctrl-C gives
-
-
-def queue_length(frame_bytes: int) -> int:
-    return max(2, min(_LONGEST_QUEUE, _QUEUE_BYTES // frame_bytes))
 
 
 class _Stopped(Exception):
@@ -34,19 +29,19 @@ class _Channel:
     """A bounded queue from one thread to another, which any thread can break. None ends the frames."""
 
     def __init__(self, length: int) -> None:
-        self._frames: SimpleQueue[Frame | None] = SimpleQueue()
+        self._frames: SimpleQueue[TimedFrame | None] = SimpleQueue()
         self._room: SimpleQueue[None] = SimpleQueue()
         self._broken = False
         for _ in range(length):
             self._room.put(None)
 
-    def put(self, frame: Frame | None) -> None:
+    def put(self, frame: TimedFrame | None) -> None:
         self._room.get()
         if self._broken:
             raise _Stopped
         self._frames.put(frame)
 
-    def get(self) -> Frame | None:
+    def get(self) -> TimedFrame | None:
         frame = self._frames.get()
         if self._broken:
             raise _Stopped
@@ -60,28 +55,24 @@ class _Channel:
 
 
 class Transcode:
-    """Carries frames start..stop-1 of a source through an engine into a sink, once. It finishes and closes the sink.
+    """Takes a span of a source through a filter into a sink, once. It finishes and closes the sink.
 
-    The engine runs in the calling thread. The first failure of any stage stops the others, and is raised by `run`.
+    The filter runs in the calling thread. The first failure of any thread stops the others, and is raised by `run`.
     """
 
     def __init__(
         self,
         source: Source,
-        engine: Engine,
+        frame_filter: FrameFilter,
         sink: Sink,
-        start: int = 0,
-        stop: int | None = None,
-        *,
-        run: Callable[..., Generator[Planes, None, None]] | None = None,  # in place of the engine's
+        span: Span,
+        observers: Sequence[Observer],
+        direct: DirectIO,
     ) -> None:
-        self._run = run or engine.run
-        self._source, self._engine, self._sink = source, engine, sink
-        self._start, self._stop = start, stop
-        self._first = max(0, start - engine.reach)
+        self._source, self._frame_filter, self._sink, self._direct = source, frame_filter, sink, direct
+        self._request = Request(max(0, span.start - frame_filter.engine.reach), *span, observers=observers)
         length = queue_length(source.info.layout.nbytes)
         self._incoming, self._outgoing = _Channel(length), _Channel(length)
-        self._times: deque[tuple[int, int]] = deque()
         self._errors: list[BaseException] = []
         self._timings = Timings()
 
@@ -131,43 +122,50 @@ class Transcode:
         self._sink.cancel()
 
     def _read(self) -> None:
-        end = None if self._stop is None else self._stop + self._engine.reach
-        with contextlib.closing(self._source.frames(self._first, end, self._engine.blank_frame)) as frames:
+        engine, first, stop = self._frame_filter.engine, self._request.first, self._request.stop
+        end = None if stop is None else stop + engine.reach
+        reader = self._direct.reader
+        with contextlib.closing(
+            reader.frames(first, end) if reader else self._source.frames(first, end, engine.blank_frame)
+        ) as frames:
             for frame in frames:
-                self._incoming.put(frame)
+                self._incoming.put(frame if isinstance(frame, TimedFrame) else TimedFrame.of(frame))
         self._incoming.put(None)
 
-    def _arrivals(self) -> Iterator[Planes]:
-        number = self._first
+    def _arrivals(self) -> Iterator[TimedFrame]:
         while True:
             began = time.perf_counter()
             frame = self._incoming.get()
             self._timings.awaiting_input += time.perf_counter() - began
             if frame is None:
                 return
-            if number >= self._start:
-                self._times.append((frame.pts, frame.duration))
-            number += 1
-            yield frame.planes
+            yield frame
 
     def _filter(self) -> None:
-        from ungrain.filters.engine import Request  # here for start-up time
-
-        arrivals = self._arrivals()
-        with contextlib.closing(self._run(arrivals, Request(self._first, self._start, self._stop))) as results:
-            for planes in results:
+        arrivals, writer = self._arrivals(), self._direct.writer
+        with contextlib.closing(
+            self._frame_filter.run(arrivals, self._request, writer.buffers if writer else None)
+        ) as results:
+            for frame in results:
                 began = time.perf_counter()
-                self._outgoing.put(Frame(planes, *self._times.popleft()))
+                self._outgoing.put(frame)
                 self._timings.awaiting_output += time.perf_counter() - began
         deque(arrivals, maxlen=0)  # the reader ends by itself, so that a fault near the end is seen on every run
         self._outgoing.put(None)
 
     def _write(self, progress: Callable[[int], None] | None) -> None:
-        with contextlib.closing(self._sink):
+        writer = self._direct.writer
+        with contextlib.closing(self._sink), contextlib.closing(writer) if writer else contextlib.nullcontext():
             while (frame := self._outgoing.get()) is not None:
-                self._sink.write(frame)
+                if isinstance(frame.pixels, Buffer):
+                    assert writer is not None
+                    writer.write(frame.pixels)
+                else:
+                    self._sink.write(frame.header._replace(planes=frame.pixels))
                 self._timings.frames += 1
                 if progress:
                     progress(self._timings.frames)
             if self._timings.frames:
+                if writer:
+                    writer.finish()
                 self._sink.finish()

@@ -54,7 +54,7 @@ class Handle:
         self._lock = threading.Lock()
         self._poll = None
         if sys.platform == "linux" and stat.S_ISFIFO(kind):
-            import fcntl
+            import fcntl  # not on every platform
 
             with contextlib.suppress(OSError):
                 fcntl.fcntl(self.fd, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)

@@ -25,7 +25,7 @@ def open_source(path: Path, options: InputOptions | None = None) -> Source:
         if options.raw is not None:
             return RawSource(path, name, options)
         if not os.path.lexists(path) and (numbering := Numbering.of(path)):
-            from ungrain.video.formats.images import SequenceSource
+            from ungrain.video.formats.images import SequenceSource  # for start-up time
 
             return SequenceSource(numbering, name, options)
         handle = Handle(path, "r")
@@ -43,7 +43,7 @@ def open_source(path: Path, options: InputOptions | None = None) -> Source:
         raise OptionError(f"{name} does not say what it holds: describe it, as in --raw {RAW_EXAMPLE}")
     if path == STANDARD_STREAM or not handle.is_regular:
         raise UngrainError(f"{name} is not y4m, the only format that can be piped: give other files by name")
-    from ungrain.video.containers.decoder import ContainerSource
+    from ungrain.video.containers.decoder import ContainerSource  # for start-up time
 
     return ContainerSource(path, name, options)
 
@@ -81,7 +81,7 @@ def open_sink(
 ) -> Sink:
     """A writer of one file for frames as `info` describes them, with all else of the source that it can keep."""
     if suffix in CONTAINERS:
-        from ungrain.video.containers.muxer import ContainerSink
+        from ungrain.video.containers.muxer import ContainerSink  # for start-up time
 
         return ContainerSink(path, name, CONTAINERS[suffix], source.container, info, settings, warn, trim)
     if suffix == ".yuv":

@@ -112,11 +112,10 @@ def test_a_job_in_pieces_gives_the_table_and_the_scenes_of_a_whole_one(film, tmp
     with open_source(film) as source, contextlib.ExitStack() as stack:
         table = GrainFile(job, source, stack)
         engine = Engine(cpu, source.info.layout, job.options)
-        grain = GrainSampler(engine, source.info, job)
+        grain = GrainSampler(source.info, job)
         for start, stop in ((0, 5), (5, 13), (13, 19), (19, 35)):
-            for end, _ in enumerate(
-                grain.run((frame.planes for frame in source.frames()), Request(0, start, stop)), start + 1
-            ):
+            run = engine.run((frame.planes for frame in source.frames()), Request(0, start, stop, observers=[grain]))
+            for end, _ in enumerate(run, start + 1):
                 if end in (stop, 21, 22, 30):
                     parts.append(grain.take_evidence())
                     scenes += engine.take_scenes()
@@ -143,9 +142,10 @@ def test_rgb_is_measured_as_the_yuv_that_will_be_encoded(cpu, target, averaged):
     layout = Layout(96, 72, "rgb", full_range=True)
     info = VideoInfo(layout=layout, rate=Fraction(25), time_base=Fraction(1, 25), range=FULL_RANGE)
     job = Job(Path("in.tif"), Path(target), Options(preset="veryfast"))
-    grain = GrainSampler(Engine(cpu, layout, job.options), info, job)
+    grain = GrainSampler(info, job)
     channels = [np.rint(each).astype(np.uint8) for each in noisy([np.full((8, 72, 96), 128.0)] * 3, 10)]
-    assert len(list(grain.run(zip(*channels, strict=True), Request()))) == 8
+    run = Engine(cpu, layout, job.options).run(zip(*channels, strict=True), Request(observers=[grain]))
+    assert len(list(run)) == 8
     sums = grain.take_evidence()[0, -3 * evidence.SUMS :].reshape(3, -1)
     y, u, _ = np.sqrt(sums[:, evidence.ENERGIES].sum(1) / sums[:, evidence.COUNTS].sum(1))
     assert y == pytest.approx(10 * np.linalg.norm([0.2126, 0.7152, 0.0722]) * 219 / 255, rel=0.1)

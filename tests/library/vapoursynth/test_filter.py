@@ -13,7 +13,7 @@ vs = pytest.importorskip("vapoursynth")
 import ungrain.vapoursynth  # noqa: E402
 from tests.library.clips import QUICK, clean, noisy, noisy_yuv, packed  # noqa: E402
 from tests.library.vapoursynth.nodes import frames_of, luma_of, node_of, planes_of  # noqa: E402
-from ungrain import Denoiser, OptionError, _vs_filter  # noqa: E402
+from ungrain import Denoiser, OptionError  # noqa: E402
 from ungrain._library.random_access import Seeker  # noqa: E402
 
 LENGTH = 200  # more than the filter's cache holds
@@ -69,11 +69,6 @@ def test_in_order_each_source_frame_is_made_once_even_with_no_cache(clip, restar
     source.std.SetVideoCache(mode=0)
     frames_of(denoise(source))
     assert (sorted(requests), restarts) == (list(range(LENGTH)), [0])
-
-
-def test_an_engine_that_reads_further_than_expected_is_still_served(clip, expected, monkeypatch):
-    monkeypatch.setattr(_vs_filter, "_CPU_LOOKAHEAD", 1)
-    assert_array_equal(luma_of(denoise(node_of(clip, vs.GRAY8))[:50]), expected[:50])
 
 
 @pytest.mark.parametrize("threads", [1, 2, 16], indirect=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ungrain._format import Planes
-from ungrain.filters.engine import Engine, Request, Scene
+from ungrain.filters.engine import FrameInfo, Observer, Scene
+from ungrain.jobs.direct_io import open_direct_io
+from ungrain.jobs.frame_filter import FrameFilter
 from ungrain.jobs.grain import GrainSampler
 from ungrain.jobs.result import Provenance, Timings
 from ungrain.jobs.segments.parts import Part, PartWriter
@@ -23,6 +25,7 @@ from ungrain.jobs.spec import Job
 from ungrain.jobs.transcode import Transcode
 from ungrain.jobs.workers.context import WorkerContext
 from ungrain.jobs.workers.pool import Emit, WorkerUnusable
+from ungrain.runtime import Buffer
 from ungrain.video.containers.decoder import ContainerSource
 from ungrain.video.containers.index import SeekPoint
 from ungrain.video.containers.splice import EncoderSpec, SegmentEncoder
@@ -76,10 +79,12 @@ class RangeTask:
             source = stack.enter_context(open_source(self.job.source, self.job.reading))
             if isinstance(source, ContainerSource):
                 source.seek_points = self.seek_points
-            loan = context.engines.lend(context.backend(), source.info.layout, self.job.options, self.expected_frames)
-            engine = stack.enter_context(loan)
-            sink = _PartSink(self, rest, source, engine, context)
-            transcode = Transcode(source, engine, sink, *rest, run=sink.run_engine)
+            frame_filter = stack.enter_context(FrameFilter(self.job, source, context, self.expected_frames))
+            samplers = [GrainSampler(source.info, self.job)] if self.job.grain_table else []
+            cutter = _PartCutter(frame_filter, samplers, self.part_seconds)
+            sink = _PartSink(self, rest, source, cutter.boundaries, context)
+            direct = stack.enter_context(open_direct_io(self.job, source, frame_filter.engine, sink))
+            transcode = Transcode(source, frame_filter, sink, rest, [*samplers, cutter], direct)
             timings = transcode.run(ProgressEmitter(emit, rest.start - self.span.start))
         return RangeDone(parts + sink.parts, timings)
 
@@ -92,28 +97,36 @@ class _Boundary(NamedTuple):
     evidence: list[NDArray[np.float64]]
 
 
-class _PartSink(Sink):
-    """The engine's thread decides where parts end, since only it may ask the engine. The writing thread follows."""
+class _PartCutter(Observer):
+    """Decides where parts end, on the filter's thread, since only that may ask what it found."""
 
-    def __init__(self, task: RangeTask, span: Span, source: Source, engine: Engine, context: WorkerContext) -> None:
-        self._task, self._span, self._source, self._engine, self._context = task, span, source, engine, context
-        self._grain = GrainSampler(engine, source.info, task.job) if task.job.grain_table else None
-        self._boundaries: deque[_Boundary] = deque()
+    def __init__(self, frame_filter: FrameFilter, samplers: Sequence[GrainSampler], seconds: float) -> None:
+        self._frame_filter, self._samplers, self._seconds = frame_filter, samplers, seconds
+        self._due, self._end = time.monotonic() + seconds, 0
+        self.boundaries: deque[_Boundary] = deque()
+
+    def on_output(self, info: FrameInfo, frame: Planes | Buffer) -> None:
+        self._end = info.number + 1
+        if time.monotonic() >= self._due:
+            self.on_end()
+            self._due = time.monotonic() + self._seconds
+
+    def on_end(self) -> None:
+        evidence = [sampler.take_evidence() for sampler in self._samplers]
+        self.boundaries.append(_Boundary(self._end, self._frame_filter.take_scenes(), evidence))
+
+
+class _PartSink(Sink):
+    """Saves a part at each of the boundaries, which come before the frames that follow them."""
+
+    def __init__(
+        self, task: RangeTask, span: Span, source: Source, boundaries: deque[_Boundary], context: WorkerContext
+    ) -> None:
+        self._task, self._span, self._source, self._boundaries, self._context = task, span, source, boundaries, context
         self._start = self._next = span.start
         self._open: tuple[SegmentEncoder, PartWriter] | None = None
         self._began = time.perf_counter()
         self.parts: list[Part] = []
-
-    def run_engine(self, frames: Iterable[Planes], request: Request) -> Generator[Planes, None, None]:
-        end, due = self._span.start, time.monotonic() + self._task.part_seconds
-        with contextlib.closing((self._grain or self._engine).run(frames, request)) as results:
-            for planes in results:
-                end += 1
-                if time.monotonic() >= due:
-                    self._end_part(end)
-                    due = time.monotonic() + self._task.part_seconds
-                yield planes
-        self._end_part(end)
 
     def write(self, frame: Frame) -> None:
         # A part is saved when the next frame comes, since only then is it known not to be the last.
@@ -133,10 +146,6 @@ class _PartSink(Sink):
             (encoder, writer), self._open = self._open, None
             writer.discard()
             encoder.close()
-
-    def _end_part(self, stop: int) -> None:
-        evidence = [self._grain.take_evidence()] if self._grain else []
-        self._boundaries.append(_Boundary(stop, self._engine.take_scenes(), evidence))
 
     def _begin(self) -> tuple[SegmentEncoder, PartWriter]:
         encoder = SegmentEncoder(self._task.coding)
@@ -160,7 +169,7 @@ class _PartSink(Sink):
                 start=self._start,
                 stop=self._next,
                 is_last=is_last,
-                maker=Provenance.of(self._engine.backend),
+                maker=Provenance.of(self._context.backend()),
                 worker=self._context.name,
                 seconds=self._began - began,
                 losses=tuple(self._source.losses),
