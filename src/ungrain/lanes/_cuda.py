@@ -60,17 +60,23 @@ _TYPES = {Kind.BOOL: "bool", Kind.INT: "int", Kind.FLOAT: "float", None: "u32"}
 _ELEMENTS = {Element.UINT8: "u8", Element.UINT16: "u16", Element.INT32: "int", Element.FLOAT32: "float"}
 
 
-def print_cuda(trace: Trace, group_size: int, *, hip: bool = False, shared_memory: bool = True) -> str:
-    """Source for blocks of `group_size` units. Transposes use `TILE_BYTES` of shared memory a unit, or shuffles."""
+def print_cuda(
+    trace: Trace, group_size: int, *, hip: bool = False, shared_memory: bool = True, ranged: bool = False
+) -> str:
+    """Source for blocks of `group_size` units. Transposes use `TILE_BYTES` of shared memory a unit, or shuffles.
+
+    The last argument is the number of units. If `ranged`, the number of the first comes before it.
+    """
     printer = _CudaPrinter(trace, shared_memory)
     printer.print_body(trace.body)
     parameters = [f"{printer.parameter_type(at)} p{at} /* {each.name} */" for at, each in enumerate(trace.parameters)]
+    first = "first + " if ranged else ""
     head = [
         f'extern "C" __global__ void __launch_bounds__({group_size * LANES}) {ENTRY_PREFIX}{trace.name}(',
-        f"    {', '.join([*parameters, 'int units'])}) {{",
+        f"    {', '.join([*parameters, *['int first'] * ranged, 'int units'])}) {{",
         "  const int lane = threadIdx.x & 7;",
-        f"  const int unit = blockIdx.x * {group_size} + (threadIdx.x >> 3);",
-        "  if (unit >= units) return;  // a mask may name threads that have left",
+        f"  const int unit = {first}blockIdx.x * {group_size} + (threadIdx.x >> 3);",
+        f"  if (unit >= {first}units) return;  // a mask may name threads that have left",
         "  const u32 warp = 0xffffffffu, own = 0xffu << (threadIdx.x & 24);",
     ]
     if printer.uses_tile:

@@ -277,5 +277,5 @@ def print_llvm(trace: Trace, features: frozenset[str]) -> str:
         f"{_TYPES[parameter.kind]}{'' if parameter.kind or parameter.written else ' noalias'} %p{at}"
         for at, parameter in enumerate(trace.parameters)
     ]
-    header = f'internal void @units({", ".join(parameters)}) noinline nounwind "no-builtins" "no-stack-arg-probe"'
+    header = f'internal void @units({", ".join(parameters)}) noinline nounwind "no-builtins"'
     return f"{function_text(header, code)}\n{_entry_point(trace)}\n"

@@ -1,6 +1,6 @@
 """Prints a trace as WGSL, for Vulkan, Metal and DX12. The entry point is `main`.
 
-Binding 0 is a uniform of words: the number of units, the number of workgroups in a row of the dispatch, then each
+Binding 0 is a uniform of words: the first unit of the dispatch, the one after its last, then each
 parameter. A scalar takes one word. Memory takes two, which say where its index 0 lies in its binding, in bytes and in
 words; they wrap, so it may lie outside. The buffers follow from binding 1.
 """
@@ -35,7 +35,7 @@ def print_wgsl(
         raise ValueError("without subgroups a workgroup is one unit")
     printer = _WgslPrinter(trace, subgroups, packed_dot, shared_memory)
     printer.print_body(trace.body)
-    fields, buffers, unpacked = ["units: u32", "groups_x: u32"], list[str](), []
+    fields, buffers, unpacked = ["first: u32", "stop: u32"], list[str](), []
     for at, parameter in enumerate(trace.parameters):
         if parameter.kind is not None:
             fields.append(f"p{at}: {_TYPES[parameter.kind]}")
@@ -63,10 +63,10 @@ def print_wgsl(
     within_group = " + (thread >> 3u)" if subgroups else ""  # FXC must see that a workgroup takes one path
     opening = [
         "let lane = i32(thread & 7u);",
-        f"let number = (group.y * given.groups_x + group.x) * {group_size}u{within_group};",
-        "let live = number < given.units;",
+        f"let number = given.first + group.x * {group_size}u{within_group};",
+        "let live = number < given.stop;",
         # Units beyond the last must still meet the barriers, so they shadow it and write nothing.
-        "let unit = i32(min(number, given.units - 1u));" if printer.meets else "if (!live) { return; }",
+        "let unit = i32(min(number, given.stop - 1u));" if printer.meets else "if (!live) { return; }",
         *([] if printer.meets else ["let unit = i32(number);"]),
         *([f"let column = (thread & ~7u) * {_TILE_PITCH}u + (thread & 7u);"] if tiles else []),
         *unpacked,
@@ -245,11 +245,11 @@ class _WgslPrinter(Printer):
         index, bit = self._place(op)
         value = f"bitcast<u32>({self.name(op.args[2])})"
         conditions = [self.name(each) for each in op.args[3:] if not (each.code == "constant" and each.detail)]
+        if op.spread is not Spread.LANE:  # FXC refuses a store that several threads make to one place (X3694)
+            conditions.append("(lane == 0)")
         if op.detail.size == 4:
             self._write(op, self._assign(op, index, value), conditions)
             return
-        if op.spread is not Spread.LANE:
-            conditions.append("(lane == 0)")
         target, ones = f"&{self.name(op.args[0])}[{index}]", _ones(op.detail)
         statement = f"atomicAnd({target}, ~({ones} << {bit})); atomicOr({target}, ({value} & {ones}) << {bit});"
         self._write(op, statement, conditions)

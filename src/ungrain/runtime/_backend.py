@@ -40,6 +40,18 @@ class DeviceMemoryError(UngrainError):
         self.nbytes = nbytes
 
 
+class DeviceLostError(UngrainError):
+    """A device has stopped working, and all that was on it is gone."""
+
+    @classmethod
+    def of(cls, device: str, cause: str) -> DeviceLostError:
+        return cls(f"{device} was lost: {cause}; if this happens again, update its driver or use -d cpu")
+
+
+class CompileError(UngrainError):
+    """A device's compiler or driver refuses a kernel."""
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Buffer:
     """Bytes on a device, freed when the last view of them is gone. Threads may share it."""
@@ -154,6 +166,10 @@ class Backend(ABC):
         self._programs: WeakKeyDictionary[Trace, dict[int, Program]] = WeakKeyDictionary()
         self._programs_lock = threading.Lock()
 
+    @property
+    def _is_lost(self) -> bool:
+        return False
+
     def buffer(self, nbytes: int, *, staging: bool = False) -> Buffer:
         """Allocate zeroed memory. Copies between the host and a `staging` buffer overlap kernels that do not use it."""
         if nbytes < 0:
@@ -216,7 +232,12 @@ class Backend(ABC):
         with self._programs_lock:
             programs = self._programs.setdefault(trace, {})
         if group_size not in programs:
-            programs.setdefault(group_size, self._compile(trace, group_size))
+            try:
+                programs.setdefault(group_size, self._compile(trace, group_size))
+            except (DeviceLostError, DeviceMemoryError):
+                raise
+            except UngrainError as error:
+                raise CompileError(f"{self.name} cannot compile the kernel {trace.name}: {error}") from None
         return programs[group_size]
 
     def _out_of_memory(self, allocated: int, free: int | None = None) -> DeviceMemoryError:

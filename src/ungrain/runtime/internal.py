@@ -1,15 +1,18 @@
 """What ungrain's other layers need beyond the runtime's public names. It may change in any release."""
 
-from ungrain.runtime._backend import describe_bytes
+from ungrain.runtime._backend import CompileError, DeviceLostError, describe_bytes
 from ungrain.runtime._cache import cache_folder
 from ungrain.runtime._convolution.chain import Chain, Plan, Step, best_form, cropped, input_bytes, output_bytes
 from ungrain.runtime._convolution.layers import Convolution, Operands, Operation, Size
 from ungrain.runtime._interop import cuda_backend_of
+from ungrain.runtime._probing.open import pass_over
 from ungrain.runtime._selectors import named_accelerators
 
 __all__ = [
     "Chain",
+    "CompileError",
     "Convolution",
+    "DeviceLostError",
     "Operands",
     "Operation",
     "Plan",
@@ -23,4 +26,5 @@ __all__ = [
     "input_bytes",
     "named_accelerators",
     "output_bytes",
+    "pass_over",
 ]

@@ -15,9 +15,9 @@ import pytest
 from tests.runtime import kernels
 from ungrain import UngrainError
 from ungrain.lanes._cuda import ENTRY_PREFIX, print_cuda
-from ungrain.runtime._backends.cuda import Nvrtc
+from ungrain.runtime._backends.cuda import CudaDriver, Nvrtc
 from ungrain.runtime._backends.driver import CALLS
-from ungrain.runtime._backends.rocm import Hiprtc
+from ungrain.runtime._backends.rocm import HipDriver, Hiprtc
 from ungrain.runtime._cache import compiled
 from ungrain.runtime._devices import Unavailable
 from ungrain.runtime._selectors import is_installed
@@ -56,7 +56,7 @@ def test_every_kernel_compiles_with_nvrtc():
 
 
 def test_work_across_lanes_compiles_for_the_oldest_card_with_shuffles_alone():
-    assert_all_compile(found(Nvrtc, 75), [kernels.control.trace()], shared_memory=False)
+    assert_all_compile(found(Nvrtc, 75), [kernels.control.trace()], shared_memory=False, ranged=True)
 
 
 def test_every_kernel_compiles_with_hiprtc():
@@ -147,6 +147,10 @@ def test_the_table_of_calls_agrees_with_the_makers_header(accelerator):
         if symbol := getattr(call, accelerator):
             sizes = "".join({"i": "4", "u": "4", "b": "1"}.get(letter, "8") for letter in call.arguments)
             source += f'static_assert(sizes({symbol}) == {sizes}ull, "{symbol}");\n'
+    driver, watchdog = (CudaDriver, "CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT")
+    if accelerator == "hip":
+        driver, watchdog = HipDriver, "hipDeviceAttributeKernelExecTimeout"
+    source += f'static_assert({watchdog} == {driver.attributes["watchdog"]}, "{watchdog}");\n'
     flags = ["-std=c++17", "-fsyntax-only", "-D__HIP_PLATFORM_AMD__", "-D__HIP_DISABLE_CPP_FUNCTIONS__", f"-I{folder}"]
     result = subprocess.run(["c++", *flags, "-x", "c++", "-"], input=source, text=True, capture_output=True)
     assert result.returncode == 0, result.stderr

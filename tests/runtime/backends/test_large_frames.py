@@ -36,8 +36,8 @@ def test_a_denoise_in_bands_of_rows_agrees_with_the_cpu(limited, cpu):
 def test_every_launch_on_4k_and_8k_frames_fits_common_limits(limited, monkeypatch, width, height):
     """wgpu checks each buffer and binding. The kernels themselves would take a software driver minutes."""
     backend, dispatches = limited(maxStorageBufferBindingSize=128 << 20, maxBufferSize=2**31 - 1), []
-    monkeypatch.setattr(backend._queue, "dispatch", lambda *arguments: dispatches.append(max(arguments[-2:])))
+    monkeypatch.setattr(backend._queue, "dispatch", lambda *arguments: dispatches.append(arguments[-2]))
     monkeypatch.setattr(backend, "zero", lambda buffer: None)
     engine = Engine(backend, Layout(width, height, "yuv", 10, (1, 1)), Options(tune="off"))
     assert len(list(engine.run([engine.blank_frame()]))) == 1
-    assert 0 < max(dispatches) <= backend._widest_dispatch
+    assert 0 < max(dispatches) <= backend._max_groups

@@ -2,19 +2,19 @@
 
 import _thread
 import gc
-import operator
 import re
 import subprocess
 import sys
+import threading
 import time
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from tests.runtime import kernels, stand_in
 from ungrain import UngrainError
-from ungrain.runtime import DeviceMemoryError, list_devices, open_backend
+from ungrain.runtime import Accelerator, DeviceMemoryError, list_devices, open_backend
 
 
 @pytest.fixture(scope="module")
@@ -65,9 +65,9 @@ def test_waiting_for_a_download_starts_the_work_queued_after_it(gpu):
     buffer = gpu.buffer(32)
     event = gpu.download(buffer, np.zeros(8, np.int32))
     gpu.compile(kernels.increment)(1, buffer, 0, 1)
-    before = gpu._queue._submissions[-1]
+    gpu._queue.encoder()
     event.wait()
-    assert gpu._queue._submissions[-1] == before + 1
+    assert gpu._queue._encoder is None
 
 
 def test_a_buffer_beyond_the_devices_limit_is_refused_with_both_sizes(info):
@@ -81,9 +81,7 @@ def test_running_out_of_memory_says_what_is_needed(gpu, monkeypatch):
     from ungrain.runtime._backends import wgpu_native
 
     def refuse(*arguments):
-        wgpu_native._note_error(
-            None, wgpu_native.lib.WGPUErrorType_OutOfMemory, wgpu_native.ffi.new("WGPUStringView *")
-        )
+        gpu._gpu._note_error(None, wgpu_native.lib.WGPUErrorType_OutOfMemory, wgpu_native.ffi.new("WGPUStringView *"))
         return wgpu_native.checked(None)
 
     monkeypatch.setattr(gpu._gpu, "buffer", refuse)
@@ -96,8 +94,11 @@ def test_a_shader_that_does_not_compile_is_an_error_and_not_a_crash(gpu):
         gpu._gpu.pipeline("nonsense", gpu._layout(()))
 
 
-def test_a_steady_stream_of_frames_makes_no_new_objects_and_few_submissions(gpu, info):
+def test_a_steady_stream_of_frames_makes_no_new_objects_and_few_submissions(info, monkeypatch):
     from ungrain.runtime._backends.wgpu_native import adapters, ffi, lib
+
+    gpu = opened(info)
+    monkeypatch.setattr("ungrain.runtime._backends.pacing._Rate.needs_timing", lambda *arguments: False)
 
     def alive():
         gc.collect()
@@ -137,20 +138,25 @@ for _ in range(100):
 
 @pytest.mark.timeout(60)
 def test_ctrl_c_during_a_wait_is_raised_and_loses_nothing(gpu):
-    from ungrain.runtime._backends import wgpu_native
-
-    target, result = gpu.buffer(32), np.zeros(8, np.int32)
+    target, result, go_on = gpu.buffer(32), np.zeros(8, np.int32), threading.Event()
     gpu.compile(kernels.increment)(1, target, 0, 7)
+    gpu._queue._thread.post(go_on.wait)
     event = gpu.download(target, result)
-    # Python runs a signal's handler at its next bytecode. There is none between these two calls into C.
-    calls = [
-        _thread.interrupt_main,
-        partial(wgpu_native.lib.wgpuDevicePoll, gpu._gpu.device, True, wgpu_native.ffi.NULL),
-    ]
+    threading.Timer(0.1, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
-        wgpu_native.checked(list(map(operator.call, calls)))
+        event.wait()
+    go_on.set()
     event.wait()
     assert result.tolist() == [7] * 8
+
+
+def test_metal_is_timed_by_the_hosts_clock(info, monkeypatch):
+    from ungrain.runtime._backends import wgpu
+
+    monkeypatch.setattr(wgpu, "adapters", lambda accelerator, real=wgpu.adapters: real(info.accelerator))
+    metal = opened(replace(info, accelerator=Accelerator.METAL))
+    monkeypatch.setattr(metal._gpu, "timestamps", None)
+    assert metal.time(lambda: metal.zero(metal.buffer(64))) > 0
 
 
 def test_vulkan_itself_answers_what_wgpu_cannot(info):

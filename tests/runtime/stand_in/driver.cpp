@@ -1,8 +1,10 @@
 // A stand-in for CUDA's driver library, HIP's runtime and hipRTC, with three GPUs: discrete, integrated, discrete.
+// The integrated one has a watchdog.
 //
 // Streams run as late as they may, so a missing wait gives wrong bytes. New and freed memory is filled with rubbish.
 // A module is source, compiled here for the host; one that is machine code runs nothing. STAND_IN_FAULT names a way to
-// fail, and STAND_IN_LOG is a file that notes each start and each device that is opened.
+// fail, and STAND_IN_LOG is a file that notes each start and each device that is opened. Once the file
+// LOSE_FILE exists, the next kernel fails and the device stays lost.
 #include <dlfcn.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -20,7 +22,8 @@
 
 namespace {
 
-enum { INVALID = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, NO_CONTEXT = 201, LAUNCH_FAILED = 719, UNKNOWN = 999 };
+enum { INVALID = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, NO_CONTEXT = 201 };
+enum { NOT_READY = 600, LAUNCH_FAILED = 719, UNKNOWN = 999 };
 const size_t MEMORY = 256 << 20;
 
 struct Stream {
@@ -196,8 +199,8 @@ int cuDeviceGetPCIBusId(char* text, int size, int device) { snprintf(text, size,
 int cuDeviceTotalMem_v2(size_t* size, int) { *size = MEMORY; return 0; }
 int cuDeviceCanAccessPeer(int* can, int device, int peer) { *can = device != 1 && peer != 1; return 0; }
 int cuDeviceGetAttribute(int* result, int which, int device) {
-  return attribute(result, {{1, 1024}, {2, 1024}, {3, 1024}, {4, 64}, {8, 49152}, {10, 32}, {18, device == 1}, {31, 1},
-                            {40, 2}, {75, 9}, {76, 0}, {97, SHARED_BYTES}}, which);
+  return attribute(result, {{1, 1024}, {2, 1024}, {3, 1024}, {4, 64}, {8, 49152}, {10, 32}, {17, device == 1},
+                            {18, device == 1}, {31, 1}, {40, 2}, {75, 9}, {76, 0}, {97, SHARED_BYTES}}, which);
 }
 int cuDevicePrimaryCtxRetain(intptr_t* context, int device) { note("open", device); *context = device + 1; return 0; }
 int cuCtxPushCurrent_v2(intptr_t context) { contexts.push_back(context); return 0; }
@@ -216,6 +219,7 @@ int cuMemFreeHost(void* start) { IN_CONTEXT return release(start); }
 
 int cuStreamCreate(Stream** stream, unsigned) { IN_CONTEXT note("stream", contexts.back() - 1); *stream = new Stream; return 0; }
 int cuStreamSynchronize(void* stream) { IN_CONTEXT stream_of(stream)->run_until(stream_of(stream)->end()); return failure; }
+int cuStreamQuery(void* stream) { IN_CONTEXT return failure ? failure : stream_of(stream)->work.empty() ? 0 : NOT_READY; }
 int cuMemcpyHtoDAsync_v2(void* target, const void* source, size_t size, void* stream) {
   IN_CONTEXT  // a real driver takes pageable memory too, but may stall for it
   return device_of(target, size) < 0 || device_of(source, size) != -1 ? INVALID : queue_copy(target, source, size, stream);
@@ -283,6 +287,8 @@ int cuLaunchKernel(Module* module, unsigned groups, unsigned down, unsigned deep
   std::vector<uint64_t> values(128);
   module->gather(pointers, values.data());
   stream_of(stream)->work.push_back([=]() mutable {
+    if (getenv("LOSE_FILE") && !access(getenv("LOSE_FILE"), F_OK)) failure = LAUNCH_FAILED;
+    if (failure) return;
     running = module, arguments = values.data(), host.meet = meet;
     for (host.block = fault("wrong numbers"); host.block < groups; host.block++) run_block(width, shared);
   });
@@ -300,7 +306,8 @@ int hipGetDevice(int* device) { *device = stand_in_context() ? stand_in_context(
 int hipSetDevice(int device) { return cuCtxSetCurrent(device + 1); }
 int hipGetDeviceProperties(char* properties, int) { strcpy(properties + 396, "gfx90a:sramecc+:xnack-"); return 0; }
 int hipDeviceGetAttribute(int* result, int which, int device) {
-  return attribute(result, {{8, 1}, {16, device == 1}, {26, 1024}, {27, 1024}, {28, 1024}, {56, 1024}, {74, 65536}, {87, 64}}, which);
+  return attribute(result, {{8, 1}, {16, device == 1}, {18, device == 1}, {26, 1024}, {27, 1024}, {28, 1024},
+                            {56, 1024}, {74, 65536}, {87, 64}}, which);
 }
 ALSO(hipInit, cuInit) ALSO(hipGetDeviceCount, cuDeviceGetCount) ALSO(hipDeviceGet, cuDeviceGet)
 ALSO(hipDeviceGetName, cuDeviceGetName) ALSO(hipDeviceGetPCIBusId, cuDeviceGetPCIBusId)
@@ -309,7 +316,7 @@ ALSO(hipMemGetInfo, cuMemGetInfo_v2) ALSO(hipMalloc, cuMemAlloc_v2) ALSO(hipFree
 ALSO(hipHostMalloc, cuMemHostAlloc) ALSO(hipHostFree, cuMemFreeHost) ALSO(hipMemsetD8Async, cuMemsetD8Async)
 ALSO(hipMemcpyHtoDAsync, cuMemcpyHtoDAsync_v2) ALSO(hipMemcpyDtoHAsync, cuMemcpyDtoHAsync_v2)
 ALSO(hipMemcpyDtoDAsync, cuMemcpyDtoDAsync_v2) ALSO(hipStreamCreateWithFlags, cuStreamCreate)
-ALSO(hipStreamSynchronize, cuStreamSynchronize) ALSO(hipStreamWaitEvent, cuStreamWaitEvent)
+ALSO(hipStreamSynchronize, cuStreamSynchronize) ALSO(hipStreamQuery, cuStreamQuery) ALSO(hipStreamWaitEvent, cuStreamWaitEvent)
 ALSO(hipEventCreateWithFlags, cuEventCreate) ALSO(hipEventDestroy, cuEventDestroy_v2) ALSO(hipEventRecord, cuEventRecord)
 ALSO(hipEventSynchronize, cuEventSynchronize) ALSO(hipEventElapsedTime, cuEventElapsedTime)
 ALSO(hipModuleLoadData, cuModuleLoadData) ALSO(hipModuleUnload, cuModuleUnload)

@@ -19,7 +19,7 @@ from ungrain._errors import UngrainError
 from ungrain.lanes import Trace
 from ungrain.runtime._backend import Buffer, Program
 from ungrain.runtime._backends.driver import Driver, load_first
-from ungrain.runtime._backends.streams import Allocation, StreamBackend, StreamProgram, address_of
+from ungrain.runtime._backends.streams import Allocation, StreamBackend, address_of
 from ungrain.runtime._devices import Capabilities, DeviceInfo, Unavailable
 from ungrain.runtime._selectors import Accelerator
 
@@ -39,6 +39,7 @@ class CudaDriver(Driver):
         "block_z": 4,
         "shared_memory": 8,
         "warp": 10,
+        "watchdog": 17,
         "integrated": 18,
         "concurrent_kernels": 31,
         "copy_engines": 40,
@@ -183,8 +184,11 @@ class CudaBackend(StreamBackend):
         return self._main
 
     def compile_source(self, signature: Trace, source: str, threads: int, shared_bytes: int) -> Program:
-        """For a kernel named and declared as by `print_cuda`, whose units are blocks. The trace has no body."""
-        return StreamProgram(self, signature, source, 1, threads, shared_bytes)
+        """For a kernel named and declared as by `print_cuda`, whose units are blocks. The trace has no body.
+
+        If the macro RANGED is defined, it must take the number of its first block, as with `ranged` there.
+        """
+        return self._program(signature, "#define RANGED\n" * self._has_watchdog + source, 1, threads, shared_bytes)
 
     def make_current(self) -> None:
         """Leave this device's primary context current on the calling thread, for libraries that need that."""

@@ -9,11 +9,14 @@ from ctypes import c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_void_p
 from typing import Any, ClassVar, NamedTuple
 
 from ungrain._errors import UngrainError
+from ungrain.runtime._backend import DeviceLostError
 from ungrain.runtime._devices import Capabilities, DeviceInfo, Unavailable, numbered
 from ungrain.runtime._selectors import Accelerator, Device
 
 OUT_OF_MEMORY, NO_DEVICE = 2, 100  # the same in both
 _IN_USE = 46  # CUDA's answer when another process has the device to itself
+# Faults after which the context is unusable: memory errors, a bad access, the watchdog, a failed launch, the unknown.
+_FATAL = frozenset({214, 220, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 999})
 
 
 class Call(NamedTuple):
@@ -47,6 +50,7 @@ CALLS = {
     "fill": Call("cuMemsetD8Async", "hipMemsetD8Async", "pbzp", quick=True),
     "create_stream": Call("cuStreamCreate", "hipStreamCreateWithFlags", "pu"),
     "wait_for_stream": Call("cuStreamSynchronize", "hipStreamSynchronize", "p"),
+    "query_stream": Call("cuStreamQuery", "hipStreamQuery", "p"),
     "follow_event": Call("cuStreamWaitEvent", "hipStreamWaitEvent", "ppu", quick=True),
     "create_event": Call("cuEventCreate", "hipEventCreateWithFlags", "pu"),
     "destroy_event": Call("cuEventDestroy_v2", "hipEventDestroy", "p"),
@@ -86,7 +90,7 @@ def load_first(names: Iterable[str]) -> ctypes.CDLL | None:
 
 
 class Driver(ABC):
-    """A loaded and initialised library. Each key of `CALLS` is a method that raises `DriverError`."""
+    """A loaded and initialised library. Each key of `CALLS` is a method that raises `UngrainError`."""
 
     accelerator: ClassVar[Accelerator]
     attributes: ClassVar[Mapping[str, int]]  # the library's numbers for what `ask` takes
@@ -117,7 +121,10 @@ class Driver(ABC):
 
     def _check(self, code: int, function: Any, arguments: object) -> int:
         if code:
-            raise DriverError(f"{function.__name__} failed: {self.explain(code)} (error {code})", code)
+            message = f"{function.__name__} failed: {self.explain(code)} (error {code})"
+            if code in _FATAL and function is not self.init:
+                raise DeviceLostError.of(f"the GPU ({self.accelerator})", message)
+            raise DriverError(message, code)
         return code
 
     def get(self, call: Callable[..., int], *arguments: object, kind: Any = c_void_p) -> int:

@@ -43,6 +43,7 @@ class HipDriver(Driver):
     attributes: ClassVar[Mapping[str, int]] = {
         "concurrent_kernels": 8,
         "integrated": 16,
+        "watchdog": 18,
         "block_x": 26,
         "block_y": 27,
         "block_z": 28,

@@ -17,10 +17,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ungrain._errors import UngrainError
 from ungrain.lanes import LANES, Trace
 from ungrain.lanes.internal import ENTRY_PREFIX, Kind, print_cuda
-from ungrain.runtime._backend import Argument, Backend, Buffer, Event, Finished, Program
+from ungrain.runtime._backend import Argument, Backend, Buffer, DeviceLostError, Event, Finished, Program
 from ungrain.runtime._backends.driver import OUT_OF_MEMORY, Driver, DriverError
+from ungrain.runtime._backends.pacing import MAX_SECONDS, Pacer
 from ungrain.runtime._cache import compiled
 from ungrain.runtime._devices import DeviceInfo
 from ungrain.runtime._selectors import Accelerator
@@ -98,7 +100,7 @@ class _Bounce:
         return event
 
 
-class StreamProgram(Program):
+class _StreamProgram(Program):
     backend: StreamBackend
 
     def __init__(
@@ -115,7 +117,8 @@ class StreamProgram(Program):
                 driver.set_function_attribute(self._function, _DYNAMIC_SHARED_BYTES, shared_bytes)
         self._image = image  # drivers that load lazily may still read it
         self._group_size, self._threads, self._shared_bytes = group_size, threads, shared_bytes
-        self._layout = struct.Struct("=" + "".join(_FIELDS[each.kind] for each in trace.parameters) + "i4x")
+        fields = "".join(_FIELDS[each.kind] for each in trace.parameters)
+        self._layout = struct.Struct(f"={fields}{'i4x' * (1 + backend._has_watchdog)}")
         self._values = ctypes.create_string_buffer(self._layout.size)
         slots = range(ctypes.addressof(self._values), ctypes.addressof(self._values) + self._layout.size, 8)
         self._pointers = (ctypes.c_void_p * len(slots))(*slots)
@@ -136,6 +139,21 @@ class StreamProgram(Program):
             backend._note_use(staged, backend._main)
 
 
+class _PacedProgram(_StreamProgram):
+    """For a GPU with a watchdog. Its kernel takes the first unit as one more argument."""
+
+    def __init__(self, backend: StreamBackend, trace: Trace, *rest: Any) -> None:
+        super().__init__(backend, trace, *rest)
+        self._pacer = Pacer(trace, backend.time)
+
+    def _launch(self, units: int, arguments: Sequence[Argument]) -> None:
+        def run(first: int, stop: int, seconds: float) -> None:
+            self.backend._make_room(seconds)
+            _StreamProgram._launch(self, stop - first, [*arguments, first])
+
+        self._pacer.launch(units, arguments, run)
+
+
 class StreamBackend(Backend):
     """A subclass supplies the compiler, and `current`, under which the thread's calls go to this device."""
 
@@ -145,6 +163,8 @@ class StreamBackend(Backend):
         self.group_sizes = info.capabilities._fitting((16, 8, 4, 32))
         self._driver = driver
         self._current = current
+        self._has_watchdog = bool(driver.ask("watchdog", info._ordinal))
+        self._unflushed_seconds = 0.0
         self._lock = threading.RLock()  # keeps an operation together with the events around it
         self._spare_events: list[int] = []
         self._serials = itertools.count()
@@ -157,6 +177,15 @@ class StreamBackend(Backend):
             count = 3 if self.hints.async_execution else 1
             self._streams = [driver.get(driver.create_stream, _NON_BLOCKING) for _ in range(count)]
         self._main, self._uploads, self._downloads = (self._streams * 3)[:3]
+
+    @property
+    def _is_lost(self) -> bool:
+        try:
+            with self._current:
+                self._driver.query_stream(self._main)
+        except UngrainError as error:
+            return isinstance(error, DeviceLostError)
+        return False
 
     @abstractmethod
     def _build(self, source: str) -> bytes:
@@ -248,9 +277,21 @@ class StreamBackend(Backend):
         self._queue(self._main, [target, source], self._driver.copy, *arguments)
 
     def _compile(self, trace: Trace, group_size: int) -> Program:
-        hip = self.accelerator is Accelerator.ROCM
-        source = print_cuda(trace, group_size, hip=hip, shared_memory=self.hints.shared_memory)
-        return StreamProgram(self, trace, source, group_size, group_size * LANES)
+        hip, ranged = self.accelerator is Accelerator.ROCM, self._has_watchdog
+        source = print_cuda(trace, group_size, hip=hip, shared_memory=self.hints.shared_memory, ranged=ranged)
+        return self._program(trace, source, group_size, group_size * LANES)
+
+    def _program(self, trace: Trace, source: str, group_size: int, threads: int, shared_bytes: int = 0) -> Program:
+        kind = _PacedProgram if self._has_watchdog else _StreamProgram
+        return kind(self, trace, source, group_size, threads, shared_bytes)
+
+    def _make_room(self, seconds: float) -> None:
+        """Windows gathers launches into one submission. Asking after the stream sends those so far."""
+        self._unflushed_seconds += seconds
+        if self._unflushed_seconds > MAX_SECONDS:
+            self._unflushed_seconds = seconds
+            with self._current, contextlib.suppress(DriverError):  # "not ready"
+                self._driver.query_stream(self._main)
 
     def _queue(
         self, stream: int, buffers: list[Buffer], call: Callable[..., int], *arguments: int
@@ -298,7 +339,7 @@ class StreamBackend(Backend):
         weakref.finalize(owner, self._release, release, arguments).atexit = False
 
     def _release(self, release: Callable[..., object], arguments: tuple[int, ...]) -> None:
-        with contextlib.suppress(DriverError), self._current:  # a broken device is reported by the next real call
+        with contextlib.suppress(UngrainError), self._current:  # a broken device is reported by the next real call
             self.synchronize()  # queued work may still use it
             release(*arguments)
 

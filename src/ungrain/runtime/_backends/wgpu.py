@@ -7,9 +7,10 @@ import contextlib
 import struct
 import threading
 import time
+import warnings
 import weakref
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -18,13 +19,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ungrain import lanes
-from ungrain._errors import UngrainError
+from ungrain._errors import UngrainError, UngrainWarning
 from ungrain.lanes import Int, Memory, Trace
 from ungrain.lanes.internal import Kind, print_wgsl
 from ungrain.runtime._backend import SLACK, Argument, Backend, Buffer, DeviceMemoryError, Event, Finished, Program
-from ungrain.runtime._backends import vulkan
+from ungrain.runtime._backends import fxc_cache, vulkan
+from ungrain.runtime._backends.pacing import Pacer
 from ungrain.runtime._backends.wgpu_native import VERSION, Adapter, Gpu, Handle, adapters, lib
 from ungrain.runtime._backends.wgpu_queue import ARGUMENT_BYTES, MAX_TRANSFER, CommandQueue
+from ungrain.runtime._cache import cache_folder
 from ungrain.runtime._devices import Capabilities, DeviceInfo, numbered
 from ungrain.runtime._selectors import Accelerator
 
@@ -33,6 +36,8 @@ _STORAGE = lib.WGPUBufferUsage_Storage | lib.WGPUBufferUsage_CopySrc | lib.WGPUB
 _CLOCK = lib.WGPUFeatureName_TimestampQuery, lib.WGPUNativeFeature_TimestampQueryInsideEncoders
 _MAX_BIND_GROUPS = 8192  # only bounds memory: a job reuses far fewer
 _WINDOW_STEP = 256  # no device needs a binding to start on a coarser boundary
+_MAX_COPY = 128 << 20  # bytes of one copy or clear, so that submissions can be cut between them
+_SLOW_COMPILE_SECONDS = 5.0
 
 _serials = count()
 
@@ -82,15 +87,14 @@ class _WgpuProgram(Program):
             raise lanes.KernelError(f"{trace.name} has too many arguments: put some in a buffer")
         self._group_size = group_size
         self._access = tuple(at in self._written for at in self._memory)
-        self._pipeline = backend._gpu.pipeline(source, backend._layout(self._access))
+        self._pacer = Pacer(trace, backend.time, backend._max_groups * group_size)
+        with backend._noting_slow_compiler():
+            self._pipeline = backend._gpu.pipeline(source, backend._layout(self._access))
         weakref.finalize(self, lib.wgpuComputePipelineRelease, self._pipeline).atexit = False
 
     def _launch(self, units: int, arguments: Sequence[Argument]) -> None:
         backend = self.backend
-        groups = -(-units // self._group_size)
-        groups_y = -(-groups // backend._max_groups)
-        groups_x = -(-groups // groups_y)
-        values: list[Any] = [units, groups_x]
+        values: list[Any] = []
         key: list[Any] = [self._access]
         for argument in arguments:
             if isinstance(argument, Buffer):
@@ -101,10 +105,14 @@ class _WgpuProgram(Program):
                 key += allocation.serial, start, size
             else:
                 values.append(argument)
-        packed = self._packing.pack(*values)
-        with backend._lock:
-            bind_group = backend._bind_groups.get(tuple(key)) or backend._bind(tuple(key), arguments)
-            backend._queue.dispatch(self._pipeline, bind_group, packed, groups_x, groups_y)
+
+        def run(first: int, stop: int, seconds: float) -> None:
+            packed, groups = self._packing.pack(first, stop, *values), -(-(stop - first) // self._group_size)
+            with backend._lock:
+                bind_group = backend._bind_groups.get(tuple(key)) or backend._bind(tuple(key), arguments)
+                backend._queue.dispatch(self._pipeline, bind_group, packed, groups, seconds)
+
+        self._pacer.launch(units, arguments, run)
 
     def _range(self, buffer: Buffer) -> tuple[int, int]:
         first, stop = buffer._window or (0, buffer.nbytes)
@@ -134,10 +142,11 @@ class WgpuBackend(Backend):
 
     def __init__(self, info: DeviceInfo, limits: Mapping[str, int] | None = None) -> None:
         super().__init__(info)
-        adapter = next(iter(adapters(info.accelerator)[info._ordinal :]), None)
+        adapter = next(iter(_adapters(info.accelerator)[info._ordinal :]), None)
         if adapter is None or adapter.name != info.name:
             raise UngrainError(f"{info.name} is no longer there; try again")
-        self._has_clock = all(map(adapter.has, _CLOCK))
+        # On macOS 26, a timestamp outside a pass blocks for ever (gfx-rs/wgpu-native, issue 624).
+        self._has_clock = info.accelerator is not Accelerator.METAL and all(map(adapter.has, _CLOCK))
         features = [lib.WGPUNativeFeature_Subgroup] if self.hints.subgroup_operations else []
         self._gpu = Gpu(adapter, [*features, *(_CLOCK if self._has_clock else ())], limits or {})
         self.fingerprint = f"{info.name}; {info.accelerator}; {adapter.driver}; {VERSION}; {self.hints}"
@@ -151,14 +160,19 @@ class WgpuBackend(Backend):
         self._layouts: dict[tuple[bool, ...], Handle] = {}
         self._bind_groups: dict[tuple[Any, ...], Handle] = {}
         self._dead: deque[tuple[int, Handle]] = deque()
+        self._told_of_compiler = threading.Lock()  # taken for good
         atexit.register(self._drain)
+
+    @property
+    def _is_lost(self) -> bool:
+        return self._gpu.failure is not None
 
     def zero(self, buffer: Buffer) -> None:
         head, body, tail = _in_words(buffer)
-        if body.nbytes:
+        for start, nbytes in _pieces(body.nbytes, _MAX_COPY):
             with self._lock:
-                handle = body._allocation.handle
-                lib.wgpuCommandEncoderClearBuffer(self._queue.encoder(), handle, body._offset, body.nbytes)
+                encoder = self._queue.encoder(nbytes)
+                lib.wgpuCommandEncoderClearBuffer(encoder, body._allocation.handle, body._offset + start, nbytes)
         self._put(head, b"")
         self._put(tail, b"")
 
@@ -170,11 +184,17 @@ class WgpuBackend(Backend):
 
     def time(self, work: Callable[[], object]) -> float:
         self.synchronize()
-        if not self._has_clock:
-            started = time.perf_counter()
+        started = time.perf_counter()
+        by_device = 0.0
+        if self._has_clock:
+            by_device = self._time_on_device(work)
+        else:
             work()
-            self.synchronize()
-            return time.perf_counter() - started
+        self.synchronize()
+        by_host = time.perf_counter() - started
+        return by_device if 0 < by_device < by_host else by_host  # a clock can be reset, or be wrong
+
+    def _time_on_device(self, work: Callable[[], object]) -> float:
         ticks = np.zeros(2, np.uint64)
         with contextlib.ExitStack() as parts:
             parts.callback(lib.wgpuQuerySetRelease, stamps := self._gpu.timestamps(2))
@@ -208,8 +228,8 @@ class WgpuBackend(Backend):
 
     def _upload(self, buffer: Buffer, data: NDArray[np.uint8]) -> Event:
         head, body, tail = _in_words(buffer.slice(0, data.size))
-        for start in range(0, body.nbytes, MAX_TRANSFER):
-            piece = data[head.nbytes + start :][: min(MAX_TRANSFER, body.nbytes - start)]
+        for start, nbytes in _pieces(body.nbytes, MAX_TRANSFER):
+            piece = data[head.nbytes + start :][:nbytes]
             with self._lock:
                 self._queue.upload(body._allocation.handle, body._offset + start, piece)
         self._put(head, data[: head.nbytes].tobytes())
@@ -233,18 +253,33 @@ class WgpuBackend(Backend):
                 self.compile(_copy_bytes)(1, end, source.slice(start, end.nbytes), end.nbytes)
         source = source.slice(head.nbytes, body.nbytes)
         if source._offset % 4:
-            most = self.largest_binding // 4 * 4
-            for start in range(0, body.nbytes, most):
-                nbytes = min(most, body.nbytes - start)
+            for start, nbytes in _pieces(body.nbytes, self.largest_binding // 4 * 4):
                 pieces = body.slice(start, nbytes), source.slice(start, nbytes)
                 self.compile(_copy_into_words)(-(-nbytes // (4 * lanes.LANES)), *pieces, nbytes // 4)
-        elif body.nbytes:
-            ends = source._allocation.handle, source._offset, body._allocation.handle, body._offset
+            return
+        for start, nbytes in _pieces(body.nbytes, _MAX_COPY):
+            ends = source._allocation.handle, source._offset + start, body._allocation.handle, body._offset + start
             with self._lock:
-                lib.wgpuCommandEncoderCopyBufferToBuffer(self._queue.encoder(), *ends, body.nbytes)
+                lib.wgpuCommandEncoderCopyBufferToBuffer(self._queue.encoder(nbytes), *ends, nbytes)
 
     def _compile(self, trace: Trace, group_size: int) -> Program:
         return _WgpuProgram(self, trace, group_size)
+
+    @contextlib.contextmanager
+    def _noting_slow_compiler(self) -> Iterator[None]:
+        def tell() -> None:
+            if self._told_of_compiler.acquire(blocking=False):
+                cure = "; the results are cached, so later runs start at once" if cache_folder() else ""
+                what = "compiling kernels for DX12 with Windows' own compiler, which can take some minutes"
+                warnings.warn(what + cure, UngrainWarning, stacklevel=1)
+
+        timer = threading.Timer(_SLOW_COMPILE_SECONDS, tell)
+        if self.accelerator is Accelerator.DX12:
+            timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     def _put(self, end: Buffer, data: bytes) -> None:
         if end.nbytes:
@@ -286,6 +321,11 @@ class WgpuBackend(Backend):
             self.synchronize()
 
 
+def _pieces(nbytes: int, limit: int) -> Iterator[tuple[int, int]]:
+    """The start and size of each."""
+    return ((start, min(limit, nbytes - start)) for start in range(0, nbytes, limit))
+
+
 def _in_words(buffer: Buffer) -> tuple[Buffer, Buffer, Buffer]:
     """The bytes before the first whole word, the whole words, and the rest."""
     head = min(-buffer._offset % 4, buffer.nbytes)
@@ -311,8 +351,14 @@ def _capabilities(adapter: Adapter, subgroup_sizes: tuple[int, int] = (0, 0)) ->
     )
 
 
+def _adapters(accelerator: Accelerator) -> list[Adapter]:
+    if accelerator is Accelerator.DX12:
+        fxc_cache.install()
+    return adapters(accelerator)
+
+
 def find_devices(accelerator: Accelerator) -> list[DeviceInfo]:
-    found = adapters(accelerator)
+    found = _adapters(accelerator)
     reports = vulkan.reports() if found and accelerator is Accelerator.VULKAN else []
     devices = []
     for ordinal, (adapter, selector) in enumerate(zip(found, numbered(each.kind for each in found), strict=True)):

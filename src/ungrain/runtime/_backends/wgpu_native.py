@@ -14,16 +14,29 @@ from functools import cache
 from types import TracebackType
 from typing import Any, NamedTuple, TypeAlias
 
-from wgpu.backends.wgpu_native import ffi, lib, lib_version_info
+from wgpu.backends.wgpu_native import ffi, lib, lib_path, lib_version_info
 
 from ungrain._errors import UngrainError
-from ungrain.runtime._backend import DeviceMemoryError
+from ungrain.runtime._backend import DeviceLostError, DeviceMemoryError
 from ungrain.runtime._selectors import Accelerator
 
-__all__ = ["VERSION", "Adapter", "Gpu", "Handle", "adapters", "callback", "checked", "ffi", "lib"]
+__all__ = [
+    "LIBRARY",
+    "VERSION",
+    "Adapter",
+    "Gpu",
+    "Handle",
+    "adapters",
+    "address_of",
+    "callback",
+    "checked",
+    "ffi",
+    "lib",
+]
 
 Handle: TypeAlias = Any
 
+LIBRARY: str = lib_path
 VERSION = "wgpu " + ".".join(map(str, lib_version_info))
 
 _BACKENDS = {Accelerator.VULKAN: 1 << 0, Accelerator.METAL: 1 << 2, Accelerator.DX12: 1 << 3}
@@ -51,30 +64,22 @@ def _text(view: Any) -> str:
     return " ".join(raw.decode(errors="replace").split())
 
 
-def _note_error(device: Handle, kind: int, message: Any, *unused: object) -> None:
-    failure = DeviceMemoryError if kind == lib.WGPUErrorType_OutOfMemory else UngrainError
-    _errors.first = _errors.first or failure(f"wgpu failed: {_text(message)[:600]}")
+def address_of(pointer: Handle) -> int:
+    return int(ffi.cast("uintptr_t", pointer))
 
 
-def _note_loss(device: Handle, reason: int, message: Any, *unused: object) -> None:
-    _errors.first = UngrainError(f"the GPU was lost: {_text(message)[:600]}")
+def callback(signature: str, function: Callable[..., object]) -> Handle:
+    """Ctrl-C during a call is raised in the first callback after it. That is then run again, and `checked` raises."""
 
+    def entry(*arguments: object) -> object:
+        return function(*arguments)
 
-def callback(signature: str, function: Callable[..., None]) -> Handle:
-    """Ctrl-C during a wait is raised in the first callback after it. That is then run again, and `checked` raises."""
-
-    def entry(*arguments: object) -> None:
-        function(*arguments)
-
-    def recover(kind: type, error: BaseException, traceback: TracebackType) -> None:
-        function(*traceback.tb_frame.f_locals["arguments"])
+    def recover(kind: type, error: BaseException, traceback: TracebackType) -> object:
+        result = function(*traceback.tb_frame.f_locals["arguments"])
         _errors.first = error
+        return result
 
     return ffi.callback(signature, entry, onerror=recover)
-
-
-_ON_ERROR = callback("WGPUUncapturedErrorCallback", _note_error)
-_ON_LOSS = callback("WGPUDeviceLostCallback", _note_loss)
 
 
 def checked(handle: Handle = None) -> Handle:
@@ -134,6 +139,8 @@ class Gpu:
     """An open device, with the adapter's own limits but for those in `lowered`. It is never closed."""
 
     def __init__(self, adapter: Adapter, features: Sequence[int], lowered: Mapping[str, int]) -> None:
+        self.name, self.is_software = f"the GPU ({adapter.name})", adapter.kind == "cpu"
+        self.failure: DeviceLostError | None = None  # once set, the device is of no more use
         self.limits = ffi.new("WGPULimits *", adapter.limits[0])
         self.limits.maxImmediateSize = 0
         for name, value in lowered.items():
@@ -142,9 +149,10 @@ class Gpu:
         descriptor = ffi.new("WGPUDeviceDescriptor *")
         descriptor.requiredFeatureCount, descriptor.requiredFeatures = len(features), wanted
         descriptor.requiredLimits = self.limits
-        descriptor.uncapturedErrorCallbackInfo.callback = _ON_ERROR
+        self._on_error = callback("WGPUUncapturedErrorCallback", self._note_error)
+        descriptor.uncapturedErrorCallbackInfo.callback = self._on_error
         descriptor.deviceLostCallbackInfo.mode = lib.WGPUCallbackMode_AllowSpontaneous
-        descriptor.deviceLostCallbackInfo.callback = _ON_LOSS
+        descriptor.deviceLostCallbackInfo.callback = self._on_loss = callback("WGPUDeviceLostCallback", self._note_loss)
         answers = []
 
         def answer(status: int, device: Handle, message: Any, *unused: object) -> None:
@@ -161,6 +169,16 @@ class Gpu:
         if not self.device:
             raise UngrainError(f"{adapter.name} cannot be opened: {message}")
         self.queue = lib.wgpuDeviceGetQueue(self.device)
+
+    def _note_error(self, device: Handle, kind: int, message: Any, *unused: object) -> None:
+        if self.failure or "device is lost" in _text(message):  # most calls report that as a validation error
+            self._note_loss()
+        failure = DeviceMemoryError if kind == lib.WGPUErrorType_OutOfMemory else UngrainError
+        _errors.first = _errors.first or failure(f"wgpu failed: {_text(message)[:600]}")
+
+    def _note_loss(self, *unused: object) -> None:
+        self.failure = self.failure or DeviceLostError.of(self.name, "its driver was reset, or failed")
+        _errors.first = DeviceLostError(str(self.failure))
 
     def buffer(self, size: int, usage: int, *, mapped: bool = False) -> Handle:
         descriptor = ffi.new("WGPUBufferDescriptor *", {"size": size, "usage": usage, "mappedAtCreation": mapped})
@@ -210,7 +228,7 @@ class Gpu:
         return checked(lib.wgpuDeviceCreateQuerySet(self.device, descriptor))
 
     def submit(self, encoder: Handle) -> int:
-        """Finish and release the encoder. Returns the submission's number."""
+        """Finish and release the encoder. Returns the submission's number. Only for a `DeviceThread`."""
         commands = lib.wgpuCommandEncoderFinish(encoder, ffi.NULL)
         try:  # submitting invalid commands would abort the process
             return int(lib.wgpuQueueSubmitForIndex(self.queue, 1, [checked(commands)]))
@@ -219,6 +237,6 @@ class Gpu:
             lib.wgpuCommandEncoderRelease(encoder)
 
     def poll(self, submission: int | None = None) -> None:
-        """Deliver the mappings that are ready, after waiting for a submission if one is given."""
+        """Deliver the mappings that are ready, after waiting for a submission if one is given. As `submit`."""
         index = ffi.NULL if submission is None else ffi.new("WGPUSubmissionIndex *", submission)
         checked(lib.wgpuDevicePoll(self.device, submission is not None, index))

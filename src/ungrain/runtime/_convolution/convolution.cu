@@ -195,10 +195,17 @@ INLINE void convolve(const uint4* packed, Emit emit) {
 // `width` and `height` are those of the tile's level.
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) ungrain_convolve(
     const uint4* weights, const void* source, void* target, const void* skip, void* kept, int width, int height,
-    int frames, int blocks) {
+    int frames,
+#ifdef RANGED
+    int first, int blocks) {
+  const unsigned block = first + blockIdx.x;
+#else
+    int blocks) {
+  const unsigned block = blockIdx.x;
+#endif
   const int across = (width - 1) / TILE_WIDTH + 1, down = (height - 1) / TILE_HEIGHT + 1;
-  const int number = blockIdx.x / (across * down);
-  const int left = blockIdx.x % across * TILE_WIDTH, top = blockIdx.x / across % down * TILE_HEIGHT;
+  const int number = block / (across * down);
+  const int left = block % across * TILE_WIDTH, top = block / across % down * TILE_HEIGHT;
   const Picture result(DOWN ? kept : target, number, CHANNELS, width, height);
 
 #if STEM

@@ -352,6 +352,4 @@ def print_kernel(kernel: Kernel) -> str:
             with code.count(first, code.intrinsic("smin", code.binary("add", first, chunk), units)) as unit:
                 printer.unit(_Index(code, unit))
             take_chunk()
-    return function_text(
-        f'void @{SIGNATURE.name}_run(ptr %job, ptr %locks) nounwind "no-builtins" "no-stack-arg-probe"', code
-    )
+    return function_text(f'void @{SIGNATURE.name}_run(ptr %job, ptr %locks) nounwind "no-builtins"', code)

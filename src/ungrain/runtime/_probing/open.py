@@ -18,6 +18,7 @@ from ungrain.runtime._probing.self_test import find_devices, open_and_test, reas
 from ungrain.runtime._selectors import Accelerator, Accelerators, Device, named_accelerators, named_device, platform_has
 
 _open: dict[tuple[Accelerator, Device], Backend] = {}  # by its own selector, and by `default` if that found it
+_refused: dict[tuple[Accelerator, Device], str] = {}  # by `pass_over`, with the reason
 _lock = threading.RLock()
 
 
@@ -90,7 +91,9 @@ def _probe(accelerator: Accelerator, device: Device, refresh: bool) -> ProbeResu
 def _backend_for(info: DeviceInfo) -> Backend:
     with _lock:
         key = info.accelerator, info.selector
-        if key not in _open:
+        if key in _refused:
+            raise UngrainError(_refused[key])
+        if key not in _open or _open[key]._is_lost:
             _open[key] = open_and_test(info)
         return _open[key]
 
@@ -112,7 +115,7 @@ def _first_working(candidates: list[Accelerator], device: Device) -> tuple[Backe
         if reason := _reason_to_skip(accelerator, device, candidates):
             reasons[accelerator] = reason
             continue
-        if backend := _open.get((accelerator, device)):
+        if (backend := _open.get((accelerator, device))) and not backend._is_lost:
             return backend, reasons
         result = _probe(accelerator, device, refresh)
         if result.reason:
@@ -135,6 +138,8 @@ def _first_working(candidates: list[Accelerator], device: Device) -> tuple[Backe
 def open_backend(accelerators: Accelerators = None, device: str | Device | None = None) -> Backend:
     """Open the first of the accelerators that works on the device. A process has one backend for each.
 
+    A backend whose device was lost is replaced.
+
     Args:
         accelerators: Names or `Accelerator`s, in a list or separated by commas. By default `UNGRAIN_ACCELERATORS`, or
             else all. The CPU is a fall-back only if it is among them.
@@ -154,6 +159,14 @@ def open_backend(accelerators: Accelerators = None, device: str | Device | None 
         raise NoDeviceError(f"no accelerator works{where}:{listing}", reasons)
     backend.passed_over = reasons
     return backend
+
+
+def pass_over(backend: Backend, reason: str) -> None:
+    """Have `open_backend` pass over this device from now on, though it passed the probe."""
+    with _lock:
+        _refused[backend.accelerator, backend.device] = reason
+        for key in [key for key, each in _open.items() if each is backend]:
+            del _open[key]
 
 
 def sniff_best_accelerator(accelerators: Accelerators = None, device: str | Device | None = None) -> Accelerator | None:

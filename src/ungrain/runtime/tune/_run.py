@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from time import perf_counter
 
 from ungrain._errors import OptionError
-from ungrain.runtime._backend import Backend
+from ungrain.runtime._backend import Backend, DeviceLostError
 from ungrain.runtime.tune._inputs import TrialInputs
 from ungrain.runtime.tune._results import Trial, failure
 
@@ -106,6 +106,8 @@ class TuningRun:
             output = self._inputs.output(returned)
             reference, expected = self._expected = self._expected or (name, output)
             differing = next((part for part in expected if output[part] != expected[part]), None)
+        except DeviceLostError:  # no fault of the candidate's
+            raise
         except Exception as error:
             self.trials[name] = failure(name, error)
         else:
@@ -126,6 +128,8 @@ class TuningRun:
                 started = perf_counter()
                 candidate(*arguments)
                 seconds = perf_counter() - started
+        except DeviceLostError:  # no fault of the candidate's
+            raise
         except Exception as error:
             self.trials[name] = failure(name, error)
             del self._samples[name]

@@ -14,7 +14,7 @@ from time import perf_counter
 from typing import Any, TypeAlias, TypeVar
 
 from ungrain._errors import OptionError, UngrainWarning
-from ungrain.runtime._backend import Backend, Buffer
+from ungrain.runtime._backend import Backend, Buffer, DeviceLostError
 from ungrain.runtime.tune import _store
 from ungrain.runtime.tune._identity import describe, describe_device, describe_source, digest
 from ungrain.runtime.tune._inputs import TrialInputs, share_memory, walk
@@ -53,6 +53,8 @@ class Choice:
         order = self._order
         try:
             return order[0][1](*arguments)
+        except DeviceLostError:  # no fault of the candidate's
+            raise
         except Exception as error:
             return self._fall_back(order, error, arguments)
 
@@ -62,6 +64,8 @@ class Choice:
         for at, (name, candidate) in enumerate(order[1:], 1):
             try:
                 returned = candidate(*arguments)
+            except DeviceLostError:
+                raise
             except Exception as error:
                 failed[name] = failure(name, error)
                 continue
