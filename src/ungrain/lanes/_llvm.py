@@ -171,10 +171,9 @@ class _Printer:
 
     def _prefetch(self, op: Op, memory: Register, index: Register) -> None:
         code = self._code
-        code.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
         for (each,) in self._each_lane(index):
             pointer = code.value(f"getelementptr {_ELEMENTS[op.detail]}, {memory}, {each}", "ptr")  # not inbounds
-            code.do(f"call void @llvm.prefetch.p0({pointer}, i32 0, i32 3, i32 1)")
+            code.prefetch(pointer)
 
     def _store(self, op: Op, memory: Register, index: Register, value: Register, condition: Register) -> None:
         for at, each, wanted in self._each_lane(index, self._to_element(op, value), condition):

@@ -106,6 +106,11 @@ class Builder:
     def store(self, pointer: Register, value: Register, align: int = 1) -> None:
         self.do(f"store {value}, {pointer}, align {align}")
 
+    def prefetch(self, pointer: Register, level: int = 1) -> None:
+        """Into that level of the cache."""
+        self.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        self.do(f"call void @llvm.prefetch.p0({pointer}, i32 0, i32 {4 - level}, i32 1)")
+
     def allocate(self, element: str, size: int = 1) -> Register:
         pointer = Register(f"%{self.name()}", "ptr")
         self.allocations.append(f"  {pointer.text} = alloca [{size} x {element}], align 32")

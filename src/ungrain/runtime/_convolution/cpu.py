@@ -5,15 +5,26 @@ This chooses the register blocking, and transforms and packs the weights. cpu_ke
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ungrain.runtime._backend import Backend
+from ungrain.runtime._backend import Backend, Program
 from ungrain.runtime._convolution.cpu_kernel import LINE, SIDE, SIGNATURE, Kernel, print_kernel
-from ungrain.runtime._convolution.layers import Convolution, Form, Launch, Layers, Operands, Operation, Size, ceil_div
+from ungrain.runtime._convolution.layers import (
+    LARGEST,
+    Convolution,
+    Form,
+    Launch,
+    Layers,
+    Operands,
+    Operation,
+    Size,
+    ceil_div,
+)
 from ungrain.runtime._selectors import Accelerator
 
 if TYPE_CHECKING:
@@ -40,6 +51,8 @@ class CpuForm(Form[int]):
     def __init__(self, backend: CpuBackend, vectors: Vectors | None = None) -> None:
         self._backend, self._vectors = backend, vectors or Vectors.of(backend.features)
         self._scratch = backend.buffer(0)
+        self._programs: dict[Kernel, Program] = {}
+        self._lock = threading.Lock()
 
     @classmethod
     def on(cls, backend: Backend) -> CpuForm | None:
@@ -52,8 +65,7 @@ class CpuForm(Form[int]):
         # The sums take three quarters of the registers. Of such blocks, the squarest needs the fewest loads.
         blocks = [(4, 6), (2, 12), (3, 6), (1, 12)] if registers == 32 else [(2, 6), (1, 12)]
         wide, high = next(block for block in blocks if across % block[0] == 0)
-        adds = layer.adds is not None
-        return Kernel(layer.operation, layer.inputs, vectors * floats, layer.relu, adds, floats, wide, high, tiles)
+        return Kernel(layer.operation, layer.inputs, vectors * floats, floats, wide, high, tiles)
 
     def activation_bytes(self, channels: int, size: Size) -> int:
         columns, rows = (ceil_div(side, SIDE) * SIDE + 2 for side in size[:2])
@@ -79,7 +91,10 @@ class CpuForm(Form[int]):
     def compile(self, layers: Layers, variant: int) -> Launch:
         (layer,) = layers
         backend, kernel = self._backend, self.kernel(layer, variant)
-        program = backend.compile_source(SIGNATURE, print_kernel(kernel))
+        with self._lock:
+            if kernel not in self._programs:
+                self._programs[kernel] = backend.compile_source(SIGNATURE, print_kernel(kernel))
+        program, finish = self._programs[kernel], (float(layer.adds is not None), 0.0 if layer.relu else -LARGEST)
         side, scratch_bytes = SIDE if kernel.winograd else 1, 4 * kernel.scratch * backend.threads
 
         def launch(size: Size, count: int, operands: Operands) -> None:
@@ -87,6 +102,6 @@ class CpuForm(Form[int]):
             if self._scratch.nbytes < scratch_bytes:
                 self._scratch = backend.buffer(scratch_bytes)
             units = ceil_div(ceil_div(size.width, side) * ceil_div(size.height, side) * count, kernel.tiles)
-            program(units, operands.weights, operands.source, operands.target, self._scratch, *size, count, 0)
+            program(units, operands.weights, operands.source, operands.target, self._scratch, *size, count, *finish, 0)
 
         return launch

@@ -17,19 +17,22 @@ from typing import NamedTuple
 
 from ungrain.lanes import Trace
 from ungrain.lanes.internal import Builder, Kind, Parameter, Register, float_constant, function_text, integer
-from ungrain.runtime._convolution.layers import INPUT_ONE, INPUT_ZERO, LARGEST, Operation
+from ungrain.runtime._convolution.layers import INPUT_ONE, INPUT_ZERO, LARGEST, Operation, ceil_div
 
 SIDE = 4  # of a Winograd tile
 LINE = 16  # floats in a cache line
 _RUN = 8  # pixels of the chain's inputs that are sure to lie in one row
 _UNROLL = 4
 
-# `width` and `height` are the source's, but for DOWN the target's. `claimed` starts at 0, and counts the threads.
+# `width` and `height` are the source's, but for DOWN the target's. A SAME adds `addend` (0 or 1) times what its target
+# held, so that both layers of a block share a kernel. `claimed` starts at 0, and counts the threads.
 SIGNATURE = Trace(
     "convolve",
     [
         *(Parameter(name, None, name in ("target", "scratch")) for name in ("weights", "source", "target", "scratch")),
-        *(Parameter(name, Kind.INT) for name in ("width", "height", "frames", "count", "claimed")),
+        *(Parameter(name, Kind.INT) for name in ("width", "height", "frames", "count")),
+        *(Parameter(name, Kind.FLOAT) for name in ("addend", "least")),
+        Parameter("claimed", Kind.INT),
     ],
 )
 
@@ -38,8 +41,6 @@ class Kernel(NamedTuple):
     operation: Operation
     inputs: int
     outputs: int  # in whole vectors
-    relu: bool
-    adds: bool
     vector: int  # floats
     wide: int  # vectors of outputs, and
     high: int  # tiles, whose sums are held in registers
@@ -116,6 +117,7 @@ class _Printer:
         self._kernel, self._code = kernel, code
         self._weights, self._source, self._target, self._scratch = arguments[:4]
         self._width, self._height, self._frames, count = (_Index(code, each) for each in arguments[4:8])
+        self._addend, self._least = arguments[8:10]
         self._side = SIDE if kernel.winograd else 1
         self._across, self._down = (
             divmod(each + (self._side - 1), self._side)[0] for each in (self._width, self._height)
@@ -151,7 +153,8 @@ class _Printer:
         return picture, column * self._side, row * self._side
 
     def _at(self, pointer: Register, index: _Index | int, element: str = "float") -> Register:
-        return self._code.offset(pointer, element, index.register if isinstance(index, _Index) else integer(index))
+        at = index.register if isinstance(index, _Index) else integer(index)
+        return self._code.value(f"getelementptr {element}, {pointer}, {at}", "ptr")  # a prefetch may lie out of bounds
 
     def _pixel(self, image: _Image, picture: _Index, x: _Index, y: _Index) -> Register:
         return self._at(image.start, (picture * image.rows + y + 1) * image.pitch + (x + 1) * image.channels)
@@ -179,8 +182,9 @@ class _Printer:
 
     def _finish(self, total: Register, bias: Register, target: Register) -> Register:
         code, total = self._code, self._add(total, bias)
-        total = self._add(total, self._load(target)) if self._kernel.adds else total
-        for comparison, bound in ("ogt", 0.0 if self._kernel.relu else -LARGEST), ("olt", LARGEST):
+        if self._kernel.operation in (Operation.SAME, Operation.UP):
+            total = self._fma(self._addend, self._load(target), total)
+        for comparison, bound in ("ogt", self._least), ("olt", LARGEST):
             total = code.select(code.binary(f"fcmp {comparison}", total, self._splat(bound)), total, self._splat(bound))
         return total
 
@@ -288,11 +292,42 @@ class _Printer:
 
     # The products
 
+    def _wanted_soon(self, first: _Index) -> list[tuple[Register, int]]:
+        """Runs of memory, and their bytes, that this unit will write or the next will read. Rows' ends are ignored."""
+        kernel, operation, runs = self._kernel, self._kernel.operation, []
+        picture, x, y = self._place(first)
+        if operation is Operation.STEM:  # a unit reads a little of every channel, so it fetches a share of the next row
+            start = (((y + 1) * self._frames + picture) * self._width + x) * kernel.inputs
+            runs.append((self._at(self._source, start, "i16"), 2 * kernel.tiles * kernel.inputs))
+        else:
+            scale = 2 if operation is Operation.DOWN else 1
+            following, left, top = self._place(first + kernel.tiles)
+            corner = self._pixel(self._from, following, left * scale, top * scale)
+            nbytes = 4 * kernel.tiles * self._side * scale * kernel.inputs
+            rows = range(-1, SIDE + 1) if kernel.winograd else range(scale)
+            runs += [(self._near(self._from, corner, 0, row), nbytes) for row in rows]
+        if operation is not Operation.HEAD:
+            scale = 2 if operation is Operation.UP else 1
+            corner = self._pixel(self._to, picture, x * scale, y * scale)
+            nbytes = 4 * kernel.tiles * self._side * scale * kernel.outputs
+            runs += [(self._near(self._to, corner, 0, row), nbytes) for row in range(self._side * scale)]
+        return runs
+
+    def _prefetch(self, runs: Sequence[tuple[Register, int]], turn: _Index, turns: int) -> None:
+        for start, nbytes in runs:
+            share = ceil_div(nbytes, turns)
+            for at in range(0, share, 4 * LINE):
+                self._code.prefetch(self._at(start, turn * share + at, "i8"), level=2)
+
     def _multiply(self, first: _Index) -> None:
+        """Memory would lie idle meanwhile, so this also prefetches for the other two steps."""
         kernel, code = self._kernel, self._code
         count, depth, outputs = kernel.products
         tile_step, depth_step = (1, kernel.tiles) if kernel.operation is Operation.STEM else (depth, 1)
         span = kernel.wide * kernel.vector
+        runs, turn = self._wanted_soon(first), code.allocate("i64")
+        turns = count * (outputs // span) * (kernel.tiles // kernel.high) * (depth // _UNROLL)
+        code.store(turn, Register("0", "i64"))
         cells = {
             place: code.allocate(self._splat(0.0).type)
             for place in itertools.product(range(kernel.high), range(kernel.wide))
@@ -309,6 +344,9 @@ class _Printer:
                 weights = self._at(
                     self._weights, (point * outputs + output) * depth + k * span + _padded(kernel.outputs)
                 )
+                now = _Index(code, code.load(turn, "i64"))
+                self._prefetch(runs, now, turns)
+                code.store(turn, (now + 1).register)
                 sums = {place: code.load(cell, "float", kernel.vector) for place, cell in cells.items()}
                 for step in range(_UNROLL):
                     factors = [self._load(weights, step * span + at * kernel.vector) for at in range(kernel.wide)]
@@ -334,9 +372,8 @@ def print_kernel(kernel: Kernel) -> str:
     code, job = Builder(), Register("%job", "ptr")
     units, chunk = (code.load(code.offset(job, "i32", integer(at)), "i32") for at in (1, 2))
     fields = [code.offset(job, "i64", integer(2 + at)) for at in range(len(SIGNATURE.parameters))]
-    arguments = [
-        code.load(at, "i32" if each.kind else "ptr") for at, each in zip(fields, SIGNATURE.parameters, strict=True)
-    ]
+    types = ({None: "ptr", Kind.INT: "i32", Kind.FLOAT: "float"}[each.kind] for each in SIGNATURE.parameters)
+    arguments = list(map(code.load, fields, types))
     cell = code.allocate("i32")
 
     def take_chunk() -> None:

@@ -182,7 +182,7 @@ def _packed(layer: Convolution) -> list[NDArray[np.uint8]]:
 def _tiles(fused: _Fused) -> list[Tile]:
     """Best first, as far as is known."""
     if fused.head:
-        return [Tile(4, 2, 4, 1), Tile(4, 2, 2, 1), Tile(2, 1, 4, 1)]
+        return [Tile(4, 2, 4, 1), Tile(4, 2, 2, 1), Tile(2, 1, 2, 1)]
     if not fused.layers_3x3:
         return [Tile(2, 4, 2, 1), Tile(2, 2, 2, 1), Tile(1, 1, 4, 1)]
     share = next(each for each in (48, 32, 16) if fused.channels % each == 0)
