@@ -10,16 +10,19 @@ from typing import Any
 from unittest.mock import patch
 
 from benchmarks.speed import clip, library
+from benchmarks.speed.convolutions import GEFORCE_TENSOR_RATE, TENSOR_RATES, work_of
 from benchmarks.speed.counting import Counting
 from benchmarks.speed.trial import FULL_HD, Figures, Measure, Setting, skip
 from ungrain.lanes import Trace
 from ungrain.runtime import Accelerator, Backend, Program, open_backend
+from ungrain.runtime.internal import Chain
 
+_CONVOLUTION = "convolve"
 _LANES_A_MULTIPROCESSOR = 128  # four schedulers, each issuing one instruction a cycle to 32 lanes
 
 
-def peak_rates(backend: Backend) -> tuple[float, float] | None:
-    """Operations and bytes a second at full clocks. Only CUDA tells them."""
+def peak_rates(backend: Backend) -> tuple[float, float, float] | None:
+    """Operations, bytes, and the tensor cores' multiply-adds a second, at full clocks. Only CUDA tells them."""
     if backend.accelerator is not Accelerator.CUDA:
         return None
     from cuda.bindings import driver
@@ -31,8 +34,10 @@ def peak_rates(backend: Backend) -> tuple[float, float] | None:
             raise RuntimeError(f"the driver would not tell {name}: {status!r}")
         return value
 
-    operations = attribute("MULTIPROCESSOR_COUNT") * _LANES_A_MULTIPROCESSOR * attribute("CLOCK_RATE") * 1e3
-    return operations, 2 * attribute("MEMORY_CLOCK_RATE") * 1e3 * attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8
+    cycles = attribute("MULTIPROCESSOR_COUNT") * attribute("CLOCK_RATE") * 1e3
+    nbytes = 2 * attribute("MEMORY_CLOCK_RATE") * 1e3 * attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8
+    tensor = TENSOR_RATES.get(backend.architecture, GEFORCE_TENSOR_RATE) if backend.architecture >= 75 else 0
+    return cycles * _LANES_A_MULTIPROCESSOR, nbytes, cycles * max(tensor, _LANES_A_MULTIPROCESSOR)
 
 
 @contextlib.contextmanager
@@ -56,12 +61,23 @@ def profile(setting: Setting, accelerator: str) -> Measure:
     with ThreadPoolExecutor() as pool:
         counters = dict(zip(traces, pool.map(lambda trace: Counting(backend, trace), traces.values()), strict=True))
     kernels: dict[str, Counter[str]] = defaultdict(Counter)
-    launch = Program.__call__
+    launch, run_chain = Program.__call__, Chain.run
+
+    def with_floor(operations: int, nbytes: int, rate: int) -> dict[str, float]:
+        floor = {"floor_seconds": max(operations / rates[rate], nbytes / rates[1])} if rates else {}
+        return {"operations": operations, "bytes": nbytes, **floor}
 
     def counted(program: Program, units: int, *arguments: Any) -> dict[str, float]:
-        operations, nbytes = counters[program](units, arguments)
-        floor = {"floor_seconds": max(operations / rates[0], nbytes / rates[1])} if rates else {}
-        return {"operations": operations, "bytes": nbytes, **floor}
+        if program.name == _CONVOLUTION:  # counted by chain, since only its portable form has a trace
+            launch(program, units, *arguments)
+            return {}
+        return with_floor(*counters[program](units, arguments), rate=0)
+
+    def counted_chain(chain: Chain, inputs: Any, outputs: Any, pictures: int) -> None:
+        run_chain(chain, inputs, outputs, pictures)
+        for work in work_of(chain.plan):
+            found = with_floor(*work, rate=2)
+            kernels[_CONVOLUTION].update({name: value * pictures / clip.PERIOD for name, value in found.items()})
 
     def timed(program: Program, units: int, *arguments: Any) -> dict[str, float]:
         return {"seconds": backend.time(lambda: launch(program, units, *arguments))}
@@ -80,5 +96,6 @@ def profile(setting: Setting, accelerator: str) -> Measure:
         add_for_each_frame(timed, 3 * clip.PERIOD)
         return {"kernels": kernels, "rates": rates}
 
-    add_for_each_frame(counted, clip.PERIOD)
+    with patch.object(Chain, "run", counted_chain):
+        add_for_each_frame(counted, clip.PERIOD)
     return measure

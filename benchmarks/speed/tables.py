@@ -79,6 +79,7 @@ def kernels(results: Results) -> str:
         text += (
             f"\nThe card's rates: {rates[0] / 1e12:.1f} trillion operations and {rates[1] / 1e12:.2f} TB a second.\n"
         )
+        text += "".join(f"Its tensor cores: {each / 1e12:.0f} trillion multiply-adds a second.\n" for each in rates[2:])
     return text
 
 

@@ -2,7 +2,7 @@
 
 from ungrain.runtime._backend import CompileError, DeviceLostError, describe_bytes
 from ungrain.runtime._cache import cache_folder
-from ungrain.runtime._convolution.chain import Chain, Plan, Step, best_form, cropped, input_bytes, output_bytes
+from ungrain.runtime._convolution.chain import Chain, Plan, Step, best_form, input_bytes, operand_bytes, output_bytes
 from ungrain.runtime._convolution.layers import Convolution, Operands, Operation, Size
 from ungrain.runtime._interop import cuda_backend_of
 from ungrain.runtime._probing.open import pass_over
@@ -20,11 +20,11 @@ __all__ = [
     "Step",
     "best_form",
     "cache_folder",
-    "cropped",
     "cuda_backend_of",
     "describe_bytes",
     "input_bytes",
     "named_accelerators",
+    "operand_bytes",
     "output_bytes",
     "pass_over",
 ]

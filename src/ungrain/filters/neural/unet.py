@@ -20,8 +20,8 @@ from ungrain.runtime.internal import (
     Size,
     Step,
     best_form,
-    cropped,
     input_bytes,
+    operand_bytes,
     output_bytes,
 )
 
@@ -110,10 +110,12 @@ class UNet:
         return self._launches[step.name]
 
     def _stand_ins(self, step: Step, size: Size, count: int, operands: Operands) -> tuple[object, ...]:
+        """A lower launch, on copies of the start of each buffer. Those are numbers, though perhaps no picture."""
         rows = _TRIAL_PIXELS[self._launcher.on_cpu] // (size.width * size.frames * MULTIPLE) * MULTIPLE
         size = size._replace(height=min(size.height, max(rows, MULTIPLE)))
-        parts = cropped(self.plan.form, step.layers, size, operands)
-        return size, size.frames, Operands._make(each and copied(each) for each in parts)
+        parts = zip(operands[1:], operand_bytes(self.plan.form, step.layers, size), strict=True)
+        copies = [copied(operands.weights), *(each and copied(each.slice(0, nbytes)) for each, nbytes in parts)]
+        return size, size.frames, Operands._make(copies)
 
     def run(self, inputs: Buffer, outputs: Buffer, count: int) -> None:
         """Queue the first `count` pictures. Both buffers run row, picture (`frames` of them), channel, column.

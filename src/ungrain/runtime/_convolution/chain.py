@@ -86,7 +86,7 @@ class Chain:
 
     def __init__(self, backend: Backend, plan: Plan, prepare: Callable[[Step], Launch]) -> None:
         self._launches = [prepare(step) for step in plan.steps]
-        self._steps = plan.steps
+        self.plan = plan
         self._weights = [backend.to_device(plan.form.pack(step.layers)) for step in plan.steps]
         self._activations = dict[int | None, Buffer](
             enumerate(backend.buffer(plan.form.activation_bytes(*shape)) for shape in plan.activations)
@@ -94,7 +94,7 @@ class Chain:
 
     def run(self, inputs: Buffer, outputs: Buffer, count: int) -> None:
         find = self._activations.get
-        for step, launch, weights in zip(self._steps, self._launches, self._weights, strict=True):
+        for step, launch, weights in zip(self.plan.steps, self._launches, self._weights, strict=True):
             ends = find(step.source, inputs), find(step.target, outputs)
             launch(step.size, count, Operands(weights, *ends, find(step.skip), find(step.kept)))
 
@@ -107,14 +107,12 @@ def output_bytes(channels: int, size: Size) -> int:
     return 4 * channels * math.prod(size)
 
 
-def cropped(form: Form[Any], layers: Layers, size: Size, operands: Operands) -> Operands:
-    """As much of a launch's buffers as a smaller size needs. They hold numbers, though perhaps no picture."""
+def operand_bytes(form: Form[Any], layers: Layers, size: Size) -> tuple[int, int, int, int]:
+    """Of a launch's source and target, and of its `skip` and `kept` if it has them."""
     first, last, sizes = layers[0], layers[-1], list(accumulate(layers, Size.after, initial=size))
-    needed = (
-        operands.weights.nbytes,
+    return (
         (input_bytes if first.operation is Operation.STEM else form.activation_bytes)(first.inputs, size),
         (output_bytes if last.operation is Operation.HEAD else form.activation_bytes)(last.outputs, sizes[-1]),
         form.activation_bytes(first.outputs, sizes[1]),
         form.activation_bytes(last.inputs, sizes[-2]),
     )
-    return Operands._make(each and each.slice(0, nbytes) for each, nbytes in zip(operands, needed, strict=True))
