@@ -29,7 +29,7 @@ def test_a_container_has_only_what_is_left_of_its_limit(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
-@pytest.mark.parametrize("limit", ["-v 60000", "-v 400000", "-v 880000", "-d 100000"])
+@pytest.mark.parametrize("limit", ["-v 60000", "-v 600000", "-v 640000", "-d 100000"])
 def test_a_tight_limit_gives_the_output_or_one_line(tmp_path, limit):
     words = [make(tmp_path / "in.mp4", 3), tmp_path / "out.mkv", "--preset", "veryfast", "-A", "cpu", "-q"]
     command = ["sh", "-c", f'ulimit {limit}; exec "$@"', "sh", sys.executable, "-m", "ungrain", *words]

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from ungrain._errors import UngrainError
 
-# Measured on Linux with a tiny clip, for `ulimit -v` and `ulimit -d`. Below these, NumPy's, FFmpeg's or LLVM's native
+# For `ulimit -v` and `ulimit -d`. Measured on Linux: a tiny clip needs 700 and 340 MB, and below these limits native
 # code may end the process with no exception to catch.
-_MIN_LIMITS = {"v": 900_000_000, "d": 400_000_000}
+_MIN_LIMITS = {"v": 600_000_000, "d": 300_000_000}
 _NEAR_LIMIT = 200_000_000  # bytes: the largest library, LLVM, maps about this much at once
 _M_ARENA_MAX = -8  # glibc's
 _SYMPTOMS = re.compile(
@@ -49,7 +49,7 @@ def prepare_for_limits() -> None:
     for kind, limit in limits.items():
         if limit < _MIN_LIMITS[kind]:
             needed = size_in_words(_MIN_LIMITS[kind])
-            raise UngrainError(f"not enough memory: {_describe(kind, limit)}, and ungrain needs at least {needed}")
+            raise UngrainError(f"not enough memory: {_describe(kind, limit)}, and ungrain needs more than {needed}")
     if limits:
         import ctypes  # for start-up time
 
@@ -58,6 +58,9 @@ def prepare_for_limits() -> None:
         os.environ.setdefault("MALLOC_ARENA_MAX", "1")
         with contextlib.suppress(AttributeError):
             ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+        import numpy as np  # for start-up time
+
+        np.linalg.inv(np.eye(2))  # OpenBLAS takes its buffer on first use, and exits if by then there is no room
 
 
 def memory_advice(error: Exception) -> str | None:
@@ -73,10 +76,12 @@ def memory_advice(error: Exception) -> str | None:
     return "close other programs, or try --preset fast" if is_sure else None
 
 
-def limit_note() -> str:
-    """To follow the message of a failure near a limit, since a library may blame something else."""
+def with_limit_note(message: str) -> str:
+    """For a failure near a limit, since a library may blame something else."""
+    if "ulimit" in message:
+        return message
     near = (_describe(kind, limit) for kind, limit in _limits().items() if _is_near(kind, limit))
-    return next((f" (memory is nearly used up: {each})" for each in near), "")
+    return next((f"{message} (memory is nearly used up: {each})" for each in near), message)
 
 
 def _is_near(kind: str, limit: int) -> bool:

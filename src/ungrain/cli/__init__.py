@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from ungrain._errors import OptionError, UngrainError
-from ungrain._memory import limit_note, memory_advice, prepare_for_limits
+from ungrain._memory import memory_advice, prepare_for_limits, with_limit_note
 from ungrain.cli.interrupts import Interrupts
 from ungrain.cli.messages import say
 
@@ -45,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except KeyboardInterrupt:
             interrupts.leave()
         except UngrainError as error:
-            say(str(error) if isinstance(error, OptionError) else f"{error}{limit_note()}")
+            say(str(error) if isinstance(error, OptionError) else with_limit_note(str(error)))
             return MISUSE if isinstance(error, OptionError) else FAILURE
         except Exception as error:
             if advice := memory_advice(error):
