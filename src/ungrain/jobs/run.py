@@ -157,7 +157,16 @@ class Run(ABC):
                 check_space(path.parent, name, size)
                 if not is_packed:
                     self._listener.note(f"{name} will take about {size_in_words(size)}")
-        return open_sink(path, name, suffix, source, info, job.encoding, self._warn, job.span and Trim(total))
+        return open_sink(
+            path,
+            name,
+            suffix,
+            source,
+            info,
+            job.encoding,
+            self._warn,
+            job.span and Trim(self._span.length(source.count)),
+        )
 
     def _open_images(self, source: Source, info: VideoInfo, codec: str, total: int | None) -> Sink:
         from ungrain.video.formats.images import ImageSink, too_many_frames  # for start-up time

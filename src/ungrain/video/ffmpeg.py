@@ -38,7 +38,7 @@ def url(path: Path) -> str:
     return f"file:{os.path.abspath(path)}"
 
 
-def open_input(path: Path) -> Any:
+def open_input(path: Path, **more: str) -> Any:
     options = {
         "protocol_whitelist": "file",  # this also binds what a playlist refers to
         "fflags": "-genpts",  # PyAV's default invents wrong timestamps for B-frames in AVI
@@ -46,7 +46,7 @@ def open_input(path: Path) -> Any:
     if "%" in url(path):
         options["pattern_type"] = "none"  # for the image reader. PyAV 19 warns when another reader ignores it.
         warnings.filterwarnings("ignore", "The demuxer did not use these options: {'pattern_type'")
-    return av.open(url(path), "r", container_options=options, **_LENIENT)
+    return av.open(url(path), "r", container_options=options | more, **_LENIENT)
 
 
 def fraction(value: Any) -> Fraction | None:
@@ -79,15 +79,28 @@ def reason(error: Exception, log: list[tuple[int, str, str]] | None = None) -> s
 
 
 @contextlib.contextmanager
-def wrap_av_errors(failure: str) -> Iterator[None]:
-    """Turn PyAV's errors into one line that begins with `failure`."""
+def wrap_av_errors(failure: str) -> Iterator[list[tuple[int, str, str]]]:
+    """Turn PyAV's errors into one line that begins with `failure`. Gives this thread's log."""
     with av.logging.Capture() as log:
         try:
-            yield
+            yield log
         except MemoryError:
             raise
         except (av.FFmpegError, OSError) as error:
             raise UngrainError(f"{failure}: {reason(error, log)}") from None
+
+
+def packet_of(data: bytes | memoryview) -> Any:
+    """Not a view of the bytes, since parsers and decoders need padding after them."""
+    packet = av.Packet(len(data))
+    packet.update(data)
+    return packet
+
+
+def set_side_data(packet: Any, kind: str, data: bytes) -> None:
+    side_data = av.packet.PacketSideData(av.packet.packet_sidedata_type_from_literal(kind), len(data))
+    side_data.update(data)
+    packet.set_sidedata(side_data)
 
 
 def filter_chain(frame: Any, *filters: tuple[str, str]) -> Any:

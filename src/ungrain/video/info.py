@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
-from typing import NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
-from ungrain._errors import UngrainError
+from ungrain._errors import OptionError, UngrainError
 from ungrain._format import LARGEST_SIDE, Layout, Planes
 from ungrain.video.handles import Handle, wrap_os_errors
 from ungrain.video.options import InputOptions
+from ungrain.video.timecode import Timecode
 
 Warn: TypeAlias = Callable[[str], None]
 
@@ -23,10 +25,38 @@ LIMITED_RANGE, FULL_RANGE = 1, 2
 SITINGS = ("unspecified", "left", "center", "topleft", "top", "bottomleft", "bottom")  # in FFmpeg's order
 
 
+class Properties(NamedTuple):
+    """Where a frame departs from its VideoInfo. None is as that says."""
+
+    fields: str | None = None
+    aspect: Fraction | None = None
+    colour: tuple[int, int, int, int] | None = None  # primaries, transfer, matrix and range
+    unkept: tuple[str, ...] = ()  # what it carries that no output can
+    late_tracks: tuple[str, ...] = ()  # those that have appeared in the file by now, in words
+
+    def to_json(self) -> list[Any]:
+        return [self.fields, self.aspect and str(self.aspect), self.colour, self.unkept, self.late_tracks]
+
+    @staticmethod
+    def from_json(values: Sequence[Any]) -> Properties:
+        fields, aspect, colour, unkept, tracks = values
+        return Properties(fields, aspect and Fraction(aspect), colour and tuple(colour), tuple(unkept), tuple(tracks))
+
+
 class Frame(NamedTuple):
     planes: Planes
     pts: int  # this and the duration count in the video's time base
     duration: int
+    properties: Properties | None = None
+
+
+class SourceCodec(NamedTuple):
+    """How the input was coded, in FFmpeg's names."""
+
+    name: str
+    profile: str
+    bits: int
+    dnx_id: int = 0  # DNxHD's compression ID, which stands for its size, depth and bit rate
 
 
 class Trim(NamedTuple):
@@ -71,6 +101,10 @@ class VideoInfo:
     display_matrix: tuple[int, ...] | None = None  # rotation and flips
     icc_profile: bytes | None = None
     exif: bytes | None = None  # of a still
+    codec: SourceCodec | None = None
+    timecode: Timecode | None = None  # of the first frame
+    reel: str | None = None
+    dpx_header: bytes | None = None  # of the first image
     y4m_tags: tuple[str, ...] = ()  # the X tags that mean nothing to us
     unkept: tuple[str, ...] = ()  # what the video carries that no output can
 
@@ -78,6 +112,22 @@ class VideoInfo:
     def has_unusual_siting(self) -> bool:
         """Whether chroma lies elsewhere than players assume of a video that does not say."""
         return any(self.layout.subsampling) and self.siting not in ("unspecified", "left")
+
+    @property
+    def colour(self) -> tuple[int, int, int, int]:
+        return self.primaries, self.transfer, self.matrix, self.range
+
+    def is_interlaced(self, frame: Frame) -> bool:
+        return ((frame.properties and frame.properties.fields) or self.fields) != "progressive"
+
+    def with_properties(self, properties: Properties | None) -> VideoInfo:
+        """As it would be if all frames were like that one."""
+        if properties is None:
+            return self
+        primaries, transfer, matrix, levels = properties.colour or self.colour
+        layout = replace(self.layout, full_range=levels == FULL_RANGE) if properties.colour else self.layout
+        info = replace(self, layout=layout, primaries=primaries, transfer=transfer, matrix=matrix, range=levels)
+        return replace(info, aspect=properties.aspect or self.aspect).with_fields(properties.fields or "auto")
 
     def with_fields(self, fields: str) -> VideoInfo:
         fields = self.fields if fields == "auto" else fields
@@ -104,6 +154,7 @@ class Source(ABC):
     limiter = "reading the input"  # its name in the closing line
     is_still = False
     first_number = 0  # what the first frame is called in a numbered sequence
+    first_usable = 0  # the lowest frame that can be filtered together with those selected
 
     def __init__(self, name: str, options: InputOptions) -> None:
         self.name = name
@@ -118,6 +169,30 @@ class Source(ABC):
 
         `blank` gives packed planes that a reader may fill to save a copy. A pipe can only be read forwards.
         """
+
+    def select(self, start: int, stop: int | None, reach: int) -> int:
+        """Say, once, that frames start..stop-1 are to be written, and up to `reach` on each side read as context.
+
+        `info` then describes those frames. Returns `first_usable`.
+        """
+        if self.info.timecode:
+            self.info = replace(self.info, timecode=self.info.timecode + start)
+        return self.first_usable
+
+    def frame_at(self, seconds: Fraction) -> int:
+        """The number of the frame nearest that time after the first. Ask before `select`."""
+        return math.floor(seconds * self.info.rate + Fraction(1, 2))
+
+    def frame_of_timecode(self, text: str) -> int:
+        """A video that has no timecode begins at 00:00:00:00. Ask before `select`."""
+        first, rate = self.info.timecode, self.info.rate
+        label = Timecode.parse(text, rate, drop_frame=first.drop_frame if first else None)
+        if label is None:
+            raise OptionError(f"no frame of {self.name} has the timecode {text}, at {float(rate):.5g} frames a second")
+        number = (label.frames - (first.frames if first else 0)) % label.day
+        if first and label.frames < first.frames and number > label.day // 2:  # or else it runs past midnight
+            raise OptionError(f"{self.name} begins at the timecode {first}, which is after {text}")
+        return number
 
     def locate(self, number: int) -> int:
         """Where a frame begins in `packed_in`, for a caller who is about to read it."""
@@ -146,7 +221,7 @@ class Source(ABC):
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _damaged(self, number: int, cause: str, *, state: str = "damaged") -> None:
+    def _damaged(self, number: int, cause: str, state: str = "damaged") -> None:
         fault = f"{self.name} is {state} at frame {number}: {cause}"
         if not self.options.keep_going:
             raise UngrainError(f"{fault} (--keep-going finishes with what decodes)")
@@ -162,6 +237,9 @@ class Sink(ABC):
 
     @abstractmethod
     def write(self, frame: Frame) -> None: ...
+
+    def observe(self, frame: Frame) -> None:  # noqa: B027
+        """Warn of what the frame's time and properties lose here. For a caller who writes `packed_as` itself."""
 
     @abstractmethod
     def finish(self) -> None:

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from ungrain._errors import OptionError, UngrainError
+from ungrain.video import dpx
 from ungrain.video.formats.raw import RawSink, RawSource
 from ungrain.video.formats.y4m import Y4mSink, Y4mSource
 from ungrain.video.formats.y4m_header import MAGIC, keeps_siting
@@ -43,7 +44,7 @@ def open_source(path: Path, options: InputOptions | None = None) -> Source:
         raise OptionError(f"{name} does not say what it holds: describe it, as in --raw {RAW_EXAMPLE}")
     if path == STANDARD_STREAM or not handle.is_regular:
         raise UngrainError(f"{name} is not y4m, the only format that can be piped: give other files by name")
-    from ungrain.video.containers.decoder import ContainerSource  # for start-up time
+    from ungrain.video.containers.source import ContainerSource  # for start-up time
 
     return ContainerSource(path, name, options)
 
@@ -86,7 +87,7 @@ def open_sink(
         return ContainerSink(path, name, CONTAINERS[suffix], source.container, info, settings, warn, trim)
     if suffix == ".yuv":
         warn_of_bare_video("raw", source, info, warn)
-        return RawSink(path, name, info)
+        return RawSink(path, name, info, warn)
     warn_of_bare_video("y4m", source, info, warn)
     return Y4mSink(path, name, info, warn)
 
@@ -100,9 +101,11 @@ def warn_of_bare_video(holder: str, source: Source, info: VideoInfo, warn: Warn)
         "the colour tags": (is_y4m or is_raw) and tagged and source.options.raw is None,
         "the chroma siting": is_y4m and not keeps_siting(info),
         "the HDR10 metadata": info.mastering or info.light_levels,
-        "the rotation": info.display_matrix and holder in ("y4m", "raw", "exr"),
-        "the ICC profile": info.icc_profile and holder in ("y4m", "raw", "exr"),
+        "the rotation": info.display_matrix and holder in ("y4m", "raw", "exr", "dpx"),
+        "the ICC profile": info.icc_profile and holder in ("y4m", "raw", "exr", "dpx"),
         "the EXIF data": info.exif and holder not in ("png", "mjpeg"),
+        "the timecode": info.timecode and not (holder == "dpx" and dpx.holds(info.timecode)),
+        "the reel name": info.reel,
         "the field order": not is_y4m and info.layout.interlaced,
         "the pixel aspect": is_raw and info.aspect not in (None, 1),
     }

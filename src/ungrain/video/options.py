@@ -4,19 +4,43 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from fractions import Fraction
 from numbers import Real
 from pathlib import Path
 
 from ungrain._errors import OptionError
 
 FIELD_CHOICES = ("auto", "progressive", "tff", "bff")
-CONTAINERS = {".mkv": "matroska", ".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".webm": "webm"}
-IMAGE_CODECS = {".png": "png", ".tif": "tiff", ".tiff": "tiff", ".jpg": "mjpeg", ".jpeg": "mjpeg", ".exr": "exr"}
+CONTAINERS = {".mkv": "matroska", ".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".webm": "webm", ".mxf": "mxf"}
+IMAGE_CODECS = {
+    ".png": "png",
+    ".tif": "tiff",
+    ".tiff": "tiff",
+    ".jpg": "mjpeg",
+    ".jpeg": "mjpeg",
+    ".exr": "exr",
+    ".dpx": "dpx",
+}
 OUTPUT_SUFFIXES = (*CONTAINERS, ".y4m", ".yuv", *IMAGE_CODECS)
 STORAGE_CHOICES = ("auto", "cufile", "plain")
 RAW_EXAMPLE = "1920x1080:yuv420p10le:24"
+SAME_CODEC = "same"
+NTSC_RATES = [Fraction(whole * 1000, 1001) for whole in (24, 30, 48, 60, 120)]
+MAX_TERM = 2**31 - 1  # of a ratio: what FFmpeg, the encoders and the containers can hold
+
+
+def parse_rate(text: str, what: str = "rate") -> Fraction:
+    if re.fullmatch(r"[0-9]{1,10}(\.[0-9]{1,20}|/0*[1-9][0-9]{0,9})?", text.strip()):
+        rate = Fraction(text)
+        if "." in text:  # NTSC's rates have no exact decimal, so tools print them to any number of places
+            near = (ntsc for ntsc in NTSC_RATES if abs(ntsc - rate) < Fraction(1, 200))
+            rate = next(near, rate.limit_denominator(10**6))
+        if rate and max(rate.numerator, rate.denominator) <= MAX_TERM:
+            return rate
+    raise OptionError(f"{what} must be above 0, such as 24, 23.976 or 24000/1001, not {text!r}")
 
 
 def path_of(what: str, name: str | os.PathLike[str]) -> Path:
@@ -39,12 +63,19 @@ class InputOptions:
     fields: str = "auto"
     keep_going: bool = False
     raw: str | None = None  # describes an input that has no header
+    rate: str | None = None  # of an input that has no timestamps
 
     def __post_init__(self) -> None:
         if self.fields not in FIELD_CHOICES:
             raise OptionError(f"fields must be one of {', '.join(FIELD_CHOICES)}, not {self.fields!r}")
         if not isinstance(self.raw, str | None):
             raise OptionError(f"raw must be text, such as {RAW_EXAMPLE!r}, not {self.raw!r}")
+        if self.rate is not None:  # one spelling for each rate, since it is compared with a stored one
+            object.__setattr__(self, "rate", str(parse_rate(str(self.rate))))
+
+    @property
+    def frame_rate(self) -> Fraction | None:
+        return None if self.rate is None else Fraction(self.rate)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -164,7 +164,10 @@ def writable_packings(codec: Any) -> dict[Layout, Packing]:
     """What an encoder takes, by one-pixel layout. Half floats are left out, since they would round."""
     offers: dict[Layout, Packing] = {}
     names = [given.name for given in codec.video_formats or ()] or ["yuv420p", "yuv422p", "yuv444p", "gray", "rgb24"]
-    for name in sorted(names, key=lambda name: name.startswith("yuvj")):
+    # Not every program reads DPX that is little-endian.
+    for name in sorted(
+        names, key=lambda name: name.startswith("yuvj") or (codec.name == "dpx" and name.endswith("le"))
+    ):
         if (found := packing(name)) and not found.stored.endswith("f2"):
             offers.setdefault(found.layout, found)
     return offers

@@ -11,7 +11,8 @@ from ungrain.jobs.api import dispatch_job
 from ungrain.jobs.run import run_job
 from ungrain.jobs.span import Span
 from ungrain.jobs.spec import Job
-from ungrain.video.containers.decoder import ContainerSource
+from ungrain.video.containers.decoder import Decoder
+from ungrain.video.containers.source import ContainerSource
 from ungrain.video.containers.splice import EncoderSpec, Packet, SegmentEncoder, reordering, with_decoding_times
 from ungrain.video.options import EncoderOptions, InputOptions
 
@@ -41,13 +42,13 @@ def test_three_workers_give_the_frames_times_and_audio_of_a_plain_run(film, plai
 
 def test_a_worker_seeks_to_its_range_without_reading_what_comes_before(film, cpu, tmp_path, monkeypatch):
     begun, indexed = [], set()
-    decode, index = ContainerSource._decode, ContainerSource._packet_index
+    decode, index = Decoder._decode, ContainerSource._packet_index
 
-    def watched(self, start, stop, blank, keyframe=None, time=0):
+    def watched(self, start, keyframe=None, time=0):
         begun.append((start, keyframe))
-        return decode(self, start, stop, blank, keyframe, time)
+        return decode(self, start, keyframe, time)
 
-    monkeypatch.setattr(ContainerSource, "_decode", watched)
+    monkeypatch.setattr(Decoder, "_decode", watched)
     monkeypatch.setattr(ContainerSource, "_packet_index", lambda self: indexed.add(self) or index(self))
     dispatch_job(lossless(film, tmp_path / "out.mkv", span=Span(50)), InTurn(cpu, 2), Recorder(), resume=False)
     assert len(begun) == 2

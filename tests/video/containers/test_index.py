@@ -1,7 +1,7 @@
 import pytest
 
 from tests.video.clips import make, pixels_of, times_of
-from ungrain.video.containers.decoder import ContainerSource
+from ungrain.video.containers.decoder import Decoder
 from ungrain.video.opening import open_source
 
 COUNT = 60
@@ -40,8 +40,8 @@ def test_any_range_is_that_of_the_full_read(tmp_path, name, monkeypatch):
         if name in SEEKABLE:
             assert [float(pts * source.info.time_base) for _, pts in whole] == pytest.approx(times_of(path))
             assert source.exact_count() == COUNT
-            seen, events = [], ContainerSource._events
-            monkeypatch.setattr(ContainerSource, "_events", lambda *a: (seen.append(1) or e for e in events(*a)))
+            seen, events = [], Decoder._events
+            monkeypatch.setattr(Decoder, "_events", lambda *a: (seen.append(1) or e for e in events(*a)))
             assert read(source, 50, 52) == whole[50:52]
             assert 2 <= len(seen) <= 16
 

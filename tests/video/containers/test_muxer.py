@@ -99,8 +99,9 @@ def test_lossless_contradicts_a_codec(tmp_path):
 def test_uneven_and_late_timestamps_are_kept_and_audio_stays_in_sync(tmp_path, name, delay, suffix):
     source = make(tmp_path / name, times=[delay + time for time in UNEVEN], audio=["aac"])
     copy(source, target := tmp_path / f"out.{suffix}")
-    assert times_of(target) == pytest.approx(times_of(source), abs=0.001)
-    assert beep_time(target) == pytest.approx(beep_time(source), abs=0.002)
+    origin = packets_of(source, 1)[0][0] if name == "in.ts" else 0  # a broadcast's clock is not the time in the file
+    assert times_of(target) == pytest.approx([time - origin for time in times_of(source)], abs=0.001)
+    assert beep_time(target) == pytest.approx(beep_time(source) - origin, abs=0.002)
 
 
 @pytest.mark.parametrize("suffix", ["mkv", "mp4"])
@@ -114,8 +115,8 @@ def test_frames_that_an_edit_list_hides_stay_hidden(tmp_path, suffix):
 def test_time_goes_on_where_two_recordings_were_joined(tmp_path):
     part = make(tmp_path / "part.ts", 32, times=[1000 + 40 * n for n in range(32)], options={"bf": "0"})
     (source := tmp_path / "in.ts").write_bytes(2 * part.read_bytes())
-    copy(source, tmp_path / "out.mkv", keep_going=True)
-    assert times_of(tmp_path / "out.mkv") == pytest.approx([1 + 0.04 * number for number in range(64)], abs=0.001)
+    copy(source, tmp_path / "out.mkv")
+    assert times_of(tmp_path / "out.mkv") == pytest.approx([0.04 * number for number in range(64)], abs=0.001)
 
 
 @pytest.mark.parametrize("name", ["in.avi", "in.h264", "in.mpg"])

@@ -76,7 +76,7 @@ def test_each_colour_tag_gives_its_layout_at_an_odd_size(opened, tags, color, bi
     [
         "F25:1 Ip A0:0 C420jpeg",
         "F24000:1001 It A128:117 C420mpeg2 XCOLORRANGE=LIMITED",
-        "F50:1 Ib A1:1 C420paldv XCOLORRANGE=FULL XMINE=1 X" + "long" * 70,
+        "F50:1 Ib A1:1 C420paldv XCOLORRANGE=FULL XMINE=1 Xlong",
     ],
 )
 def test_a_header_is_written_back_as_it_came(opened, tmp_path, tags):

@@ -13,7 +13,7 @@ import os
 import struct
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -25,6 +25,7 @@ from ungrain.filters.analysis.scene_stats import Scene
 from ungrain.jobs.output import flush_to_disk
 from ungrain.jobs.result import Provenance
 from ungrain.video.containers.splice import Packet, reordering
+from ungrain.video.info import Properties
 
 FORMAT = 1  # of parts and of their manifest
 SUFFIX, UNFINISHED_SUFFIX = ".part", ".unfinished"
@@ -53,6 +54,7 @@ class Part:
     evidence: list[NDArray[np.float64]]  # for a grain table
     first_time: int = 0
     delay: int = 0  # by which its encoder reordered frames
+    changes: Sequence[tuple[int, list[Any] | None]] = ()  # from which packet on the frames have which properties
 
     @property
     def name(self) -> str:
@@ -77,6 +79,7 @@ def _restored(fields: dict[str, Any]) -> object:
         "maker": Provenance(*fields["maker"]),
         "losses": tuple(fields["losses"]),
         "scenes": tuple(fields["scenes"]),
+        "changes": tuple(map(tuple, fields.get("changes", ()))),
     }
     return Part(**fields | tuples)
 
@@ -89,6 +92,8 @@ class PartWriter:
         self._file = self._path.open("xb")
         self._times: list[int] = []
         self._checksum = 0
+        self._properties: Properties | None = None
+        self._changes: list[tuple[int, list[Any] | None]] = []
 
     def write(self, packet: Packet) -> None:
         header = _HEADER.pack(
@@ -97,11 +102,16 @@ class PartWriter:
         for chunk in (memoryview(header), *packet.chunks, memoryview(packet.alpha)):
             self._checksum = zlib.crc32(chunk, self._checksum)
             self._file.write(chunk)
+        if packet.properties != self._properties:
+            self._properties = packet.properties
+            self._changes.append((len(self._times), packet.properties and packet.properties.to_json()))
         self._times.append(packet.pts)
 
     def finish(self, part: Part, *, durable: bool) -> Part:
         """`durable` parts outlast a power cut."""
-        part = dataclasses.replace(part, first_time=min(self._times), delay=reordering(self._times))
+        part = dataclasses.replace(
+            part, first_time=min(self._times), delay=reordering(self._times), changes=tuple(self._changes)
+        )
         text = json.dumps(part, default=_plain).encode()
         self._file.write(text + _FOOTER.pack(self._file.tell(), self._checksum, zlib.crc32(text), _MAGIC, FORMAT))
         self._file.flush()
@@ -154,7 +164,7 @@ def read_packets(path: Path, key: str) -> Iterator[Packet]:
     """Damage may show only after the last packet."""
     with path.open("rb") as file:
         part, length, expected = _description(file)
-        checksum = 0
+        checksum, count, changes, properties = 0, 0, dict(part.changes), None
         while part.key == key and file.tell() + _HEADER.size <= length:
             header = file.read(_HEADER.size)
             pts, duration, is_keyframe, size, alpha_size = _HEADER.unpack(header)
@@ -162,6 +172,9 @@ def read_packets(path: Path, key: str) -> Iterator[Packet]:
                 raise DamagedPart
             data, alpha = file.read(size), file.read(alpha_size)
             checksum = zlib.crc32(alpha, zlib.crc32(data, zlib.crc32(header, checksum)))
-            yield Packet(pts, duration, is_keyframe, [memoryview(data)], alpha)
+            if count in changes:
+                properties = Properties.from_json(values) if (values := changes[count]) else None
+            count += 1
+            yield Packet(pts, duration, is_keyframe, [memoryview(data)], alpha, properties)
         if file.tell() != length or checksum != expected:
             raise DamagedPart

@@ -22,7 +22,7 @@ from ungrain.jobs.segments.task import RangeDone, RangeTask
 from ungrain.jobs.span import Span
 from ungrain.jobs.spec import Job, Listener
 from ungrain.jobs.workers.pool import InProcessPool, TaskSource, WorkerPool, dispatch
-from ungrain.video.containers.decoder import ContainerSource
+from ungrain.video.containers.source import ContainerSource
 from ungrain.video.containers.splice import EncoderSpec, Packet, splice
 from ungrain.video.formats.images import SequenceSource
 from ungrain.video.handles import wrap_os_errors

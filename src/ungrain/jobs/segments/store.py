@@ -66,6 +66,8 @@ def manifest_of(job: Job, files: Sequence[Path], headers: str) -> dict[str, Any]
     options = asdict(job.options) | asdict(job.reading) | asdict(job.encoding)
     options["grain_table"] = job.grain_table is not None
     del options["tune"]
+    if options["rate"] is None:  # as in the manifests of 0.1.0
+        del options["rate"]
     manifest = {
         "format": FORMAT,
         "version": __version__,

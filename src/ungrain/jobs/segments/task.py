@@ -26,8 +26,8 @@ from ungrain.jobs.transcode import Transcode
 from ungrain.jobs.workers.context import WorkerContext
 from ungrain.jobs.workers.pool import Emit, WorkerUnusable
 from ungrain.runtime import Buffer
-from ungrain.video.containers.decoder import ContainerSource
 from ungrain.video.containers.index import SeekPoint
+from ungrain.video.containers.source import ContainerSource
 from ungrain.video.containers.splice import EncoderSpec, SegmentEncoder
 from ungrain.video.handles import wrap_os_errors
 from ungrain.video.info import Frame, Sink, Source

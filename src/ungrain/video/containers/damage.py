@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import re
 import struct
+from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +20,8 @@ _DEMUXER_FAULT = re.compile(
     "|unknown-sized element|Invalid length|Read error|Invalid track number|Packet mismatch",
     re.IGNORECASE,
 )
-_TRANSPORT_PACKETS = (188, 192, 204)
+_TRANSPORT_PACKETS, _SYNC_BYTE = (188, 192, 204), 0x47
+_MARK_LEAD = 4  # packets from a marked one to past the break: the demuxer and the parser each hold one back
 _MAX_REORDERING = 32  # frames to wait for one that was overtaken: twice H.264's and HEVC's picture buffer
 
 
@@ -39,6 +43,49 @@ def is_cut_short(path: Path, container: Any) -> bool:
             (length,) = struct.unpack("<4xI", file.read(8))
         return bool(size < length + 8 < 0xFFFFFFFF)
     return kind == "mpegts" and all(size % length for length in _TRANSPORT_PACKETS)
+
+
+def without_restarts(items: Iterator[Any], path: Path, stream: Any) -> Iterator[Any]:
+    """A transport stream's video packets and faults, with FFmpeg's mark of corruption taken off where it is false.
+
+    FFmpeg marks a packet near any break in the continuity counters, but they also restart where files are joined.
+    """
+    ahead = deque(itertools.islice(items, _MARK_LEAD))
+    while ahead:
+        item = ahead[0]
+        if not isinstance(item, str) and item.is_corrupt:
+            packets = [each for each in ahead if not isinstance(each, str) and each.pos is not None]
+            item.is_corrupt = not _only_restarts(path, stream, packets)
+        yield ahead.popleft()
+        ahead.extend(itertools.islice(items, 1))
+
+
+def _only_restarts(path: Path, stream: Any, packets: list[Any]) -> bool:
+    """Whether the counters break among these packets, and only between frames, with no frame missing there."""
+    if not packets[1:]:
+        return False
+    with path.open("rb") as file:
+        file.seek(packets[0].pos)
+        data = file.read(packets[-1].pos - packets[0].pos + max(_TRANSPORT_PACKETS))
+    layouts = ((size, first) for size in _TRANSPORT_PACKETS for first in (0, 4))
+    size, first = next((each for each in layouts if set(data[each[1] :: each[0]]) == {_SYNC_BYTE}), (0, 0))
+    breaks, last = [], None
+    for at in range(first, len(data) - 3, size) if size else ():
+        flags, control = struct.unpack_from(">HB", data, at + 1)
+        if (flags & 0x1FFF) == stream.id and control & 0x10:  # the video's, with a payload
+            is_break = last is not None and (control - last) % 16 != 1
+            if flags & 0x8000 or (is_break and not flags & 0x4000):  # an error in transmission, or inside a frame
+                return False
+            breaks += [packets[0].pos + at - first] * is_break
+            last = control
+    notices_loss = stream.codec_context.name != "hevc"  # of a frame's tail
+
+    def is_harmless(position: int) -> bool:
+        before, after = next(pair for pair in itertools.pairwise(packets) if pair[1].pos >= position)
+        follows = None not in (before.dts, after.dts) and after.dts - before.dts <= 1.5 * (before.duration or 0)
+        return bool(after.is_keyframe or (follows and notices_loss))
+
+    return bool(breaks) and all(map(is_harmless, breaks))
 
 
 class ChecksumFailures(logging.Handler):

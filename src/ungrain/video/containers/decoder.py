@@ -1,33 +1,26 @@
-"""Reading the video in any container that FFmpeg knows."""
+"""One pass over the video in a container: its frames in order, numbered and timed, and the damage among them."""
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-import re
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import replace
+from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ungrain._errors import UngrainError
-from ungrain._format import Planes
-from ungrain.video.containers.damage import LossTracker, checksum_failures, demuxer_fault, is_cut_short
-from ungrain.video.containers.describe import describe_video
-from ungrain.video.containers.index import Keyframe, PacketIndex, SeekPoint, packets_are_frames, shows
-from ungrain.video.containers.streams import is_cover, main_video, other_streams_of
-from ungrain.video.containers.timestamps import MonotonicTimestamps
+from ungrain.video.containers.damage import LossTracker, checksum_failures, demuxer_fault, without_restarts
+from ungrain.video.containers.describe import FrameInspector, FrameTags
+from ungrain.video.containers.index import Keyframe, SeekPoint, shows
+from ungrain.video.containers.streams import late_tracks, main_video
+from ungrain.video.containers.timeline import Timeline, audio_of, demux, is_live
+from ungrain.video.containers.timestamps import MonotonicTimestamps, without_pulldown
 from ungrain.video.ffmpeg import av, open_input, reason, wrap_av_errors
-from ungrain.video.info import Frame, Source, check_size
-from ungrain.video.options import InputOptions
-from ungrain.video.pixels import PlaneReader
 
-_SAMPLE_PACKETS, _SAMPLE_BYTES = 120, 64 << 20  # from which the rate is judged: a few seconds, if quick to read
-_KEYFRAMES_TO_TRY = 3  # the nearest, the one before it for an open GOP, and one for a seek that lands late
 # These report damage only when told to raise. Told the same, others would also raise for harmless quirks.
 _SILENT_DECODERS = {"hevc", "mjpeg", "png"}
-_TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg would draw a text file as a video
+_TRACK_POLL = 25  # frames between looks for new tracks: fewer than a Timeline reads ahead, so none at the end is missed
 
 
 class _Missed(Exception):
@@ -45,201 +38,71 @@ def shape_of(frame: Any) -> str:
     return f"{frame.width}x{frame.height} {frame.format.name.replace('yuvj', 'yuv')}"
 
 
-class ContainerSource(Source):
-    """Each call of `frames` opens the file anew, so none depends on another."""
+@dataclass(frozen=True, kw_only=True)
+class VideoStream:
+    """What a pass must know of a file before it begins."""
 
-    limiter = "the decoder"
+    path: Path
+    name: str
+    time_base: Fraction
+    usual_duration: int
+    is_exact: bool  # whether packets are frames
+    is_cut_short: bool
+    may_pull_down: bool
 
-    def __init__(self, path: Path, name: str, options: InputOptions) -> None:
-        super().__init__(name, options)
-        self.container = self._path = path
-        self._index: PacketIndex | None = None
-        self.seek_points: dict[int, SeekPoint] = {}  # by frame: those of another reader, to spare this one the index
-        self._cancelled = False
-        with av.logging.Capture() as log:
+
+class Picture(NamedTuple):
+    number: int
+    pts: int
+    duration: int
+    frame: Any
+    tags: FrameTags
+    late_tracks: tuple[str, ...]
+
+
+class Decoder:
+    """Opens the file anew, so no pass depends on another. `damaged` takes a frame's number, a cause and a state."""
+
+    def __init__(self, video: VideoStream, damaged: Callable[[int, str, str], None]) -> None:
+        self._video, self._damaged = video, damaged
+        self._tracker = LossTracker()
+        self._late_tracks: tuple[str, ...] = ()
+        self._number = 0
+        self.is_cancelled = False
+
+    def pictures(self, start: int = 0, point: SeekPoint | None = None) -> Generator[Picture, None, None]:
+        """From number `start` on, which lies at `point` if that is known."""
+        pictures = self._from(start, point)
+        if self._video.may_pull_down:
+            pictures = without_pulldown(pictures, self._video.time_base)
+        yield from (picture for picture in pictures if picture.number >= start)
+
+    def stop(self) -> None:
+        """Report the frames that are missing among those taken so far."""
+        self._report_lost(self._tracker.take_lost(self._number, final=True))
+
+    def _from(self, start: int, point: SeekPoint | None) -> Generator[Picture, None, None]:
+        for keyframe in point.keyframes if point else ():
+            assert point is not None
             try:
-                container = open_input(path)
-            except (av.FFmpegError, UnicodeError) as error:
-                raise self._unreadable(reason(error, log)) from None
-            with container:
-                self._inspect(container, log)
-
-    def check(self, stop: int | None = None) -> None:
-        if self._cut_short and not self.options.keep_going:
-            with self._opened() as (container, stream):
-                codec, count = stream.codec_context.name, 0
-                with contextlib.suppress(av.FFmpegError):
-                    for packet in container.demux(stream):
-                        count += shows(packet, codec) and not packet.is_corrupt
-                        if stop is not None and count >= stop:
-                            return
-            self._report_end(count)
-
-    def exact_count(self) -> int | None:
-        """The number of frames, from reading the whole file without decoding it, where that can tell."""
-        index = self._packet_index()
-        self.count = index.count() if index else self.count
-        return self.count
-
-    def extent(self, stop: int | None) -> tuple[int, bool]:
-        """Where the frames end, or `stop` if sooner, and whether seeks reach them. If not, the end is a guess."""
-        index = self._packet_index()
-        if index and stop is not None and index.time_of(stop) is not None:
-            return stop, True
-        if (count := self.exact_count()) is not None:
-            return count, True
-        count = 0
-        with self._opened() as (container, stream), contextlib.suppress(av.FFmpegError):
-            for packet in itertools.islice(container.demux(stream), stop):
-                count += bool(packet.size)
-        return count, False
-
-    def seek_point(self, number: int) -> SeekPoint | None:
-        index = self._packet_index()
-        if index is None or (time := index.time_of(number)) is None:
-            return None
-        # The first keyframe is better reached by not seeking at all.
-        return SeekPoint(time, index.keyframes_before(time)[:-1][:_KEYFRAMES_TO_TRY])
-
-    def frames(
-        self, start: int = 0, stop: int | None = None, blank: Callable[[], Planes] | None = None
-    ) -> Generator[Frame, None, None]:
-        if stop is not None and stop <= start:
+                yield from self._decode(start, keyframe, point.time)
+            except _Missed:
+                continue
             return
-        if start and (seek_point := self.seek_points.get(start) or self.seek_point(start)):
-            for keyframe in seek_point.keyframes:
-                with contextlib.suppress(_Missed):
-                    yield from self._decode(start, stop, blank, keyframe, seek_point.time)
-                    return
-        yield from self._decode(start, stop, blank)
+        yield from self._decode(0)
 
-    def other_streams(self) -> list[str]:
-        return self._other_streams
-
-    def files(self) -> list[Path]:
-        return [self._path]
-
-    def cancel(self) -> None:
-        self._cancelled = True
-
-    def close(self) -> None:
-        if self._index:
-            self._index.close()
-
-    def _unreadable(self, cause: str) -> UngrainError:
-        with self._path.open("rb") as file:
-            begins_as_mp4 = file.read(8)[4:] in (b"ftyp", b"mdat", b"wide")
-        if begins_as_mp4 and "moov atom" in cause:
-            return UngrainError(f"{self.name} is cut short before frame 0 or was never finished: its index is missing")
-        return UngrainError(f"{self.name} is not a video that can be read: {cause}")
-
-    def _inspect(self, container: Any, log: list[tuple[int, str, str]]) -> None:
-        stream = main_video(container)
-        if stream is None or container.format.name in _TEXT_FORMATS:
-            raise UngrainError(
-                f"{self.name} holds no video" + ", only cover art" * any(map(is_cover, container.streams))
-            )
-        context = stream.codec_context
-        if context is None:
-            raise self._unreadable("there is no decoder for its codec")
-        refused = (re.search(r"size ([0-9]+)x([0-9]+) is invalid", text) for _, _, text in log)
-        for width, height in [
-            (context.width, context.height),
-            *(map(int, match.groups()) for match in refused if match),
-        ]:
-            if width and height:
-                check_size(self.name, width, height)
-        self._cut_short = is_cut_short(self._path, container)
-        frame, first, times, skipped = self._sample(container, stream, log)
-        check_size(self.name, frame.width, frame.height)
-        self.codec, self.shape = context.name, shape_of(frame)
-        with wrap_av_errors(f"{self.name} has pixels ({frame.format.name}) that cannot be read"):
-            self.unpack = PlaneReader(frame)
-            self.unpack(frame)
-            info = describe_video(container, stream, frame, self.unpack.layout, first, times)
-        self._exact = packets_are_frames(container, stream, interlaced=info.layout.interlaced)
-        if skipped and self._exact:
-            info = replace(info, unkept=(*info.unkept, f"the first {skipped} frames (they refer to earlier ones)"))
-        self._first_time = frame.pts
-        self.info = info.with_fields(self.options.fields)
-        self._other_streams = other_streams_of(container, stream)
-        self.is_still = len(times) <= 1 and bool(re.search("image2|_pipe", container.format.name))
-        seconds = container.duration and container.duration / 1e6 - (frame.time or 0) * (
-            "matroska" in container.format.name
-        )
-        self.estimate = stream.frames or (round(seconds * info.rate) if seconds and seconds > 0 else None)
-        if self.is_still:
-            self.count = self.estimate = 1
-
-    def _sample(
-        self, container: Any, stream: Any, log: list[tuple[int, str, str]]
-    ) -> tuple[Any, bytes, list[int], int]:
-        """The first frame and packet, the times of the first packets, and how many come before that frame."""
-        frame, first, times, size = None, b"", [], 0
-        with contextlib.suppress(av.FFmpegError):
-            for packet in container.demux(stream):
-                if frame is None:
-                    first = first or bytes(packet)
-                    with contextlib.suppress(av.FFmpegError):
-                        frame = next(iter(packet.decode()), None)
-                if shows(packet, stream.codec_context.name) and packet.pts is not None:
-                    times.append(packet.pts)
-                size += packet.size
-                if frame is not None and (len(times) >= _SAMPLE_PACKETS or size > _SAMPLE_BYTES):
-                    break
-        if frame is None:
-            if self._cut_short:
-                raise UngrainError(f"{self.name} is cut short at frame 0")
-            raise self._unreadable(reason(ValueError("no frame of it decodes"), log))
-        return frame, first, times, sum(frame.pts is not None and time < frame.pts for time in times)
-
-    def _open(self) -> tuple[Any, Any]:
-        with wrap_av_errors(f"cannot read {self.name}"):
-            container = open_input(self._path)
-        video = main_video(container)
-        for stream in container.streams:
-            if stream.index != video.index:
-                stream.discard = av.stream.Discard.all
-        return container, video
-
-    @contextlib.contextmanager
-    def _opened(self) -> Iterator[tuple[Any, Any]]:
-        container, stream = self._open()
-        with container:
-            yield container, stream
-
-    def _packet_index(self) -> PacketIndex | None:
-        # Once frames may be lost, only decoding can tell which has what number.
-        if not self._exact or self.options.keep_going:
-            return None
-        self._index = self._index or PacketIndex(*self._open())
-        return self._index if self._index.time_of(0) == self._first_time else None
-
-    def _report_end(self, number: int) -> None:
-        self._damaged(number, "the file ends before it should", state="cut short")
-
-    def _decode(
-        self,
-        start: int,
-        stop: int | None,
-        blank: Callable[[], Planes] | None,
-        keyframe: Keyframe | None = None,
-        time: int = 0,
-    ) -> Generator[Frame, None, None]:
-        """From the beginning, or from a keyframe to the frame at `time`, which is number `start`."""
-        self._cancelled = False
-        number = start if keyframe else 0
+    def _decode(self, number: int, keyframe: Keyframe | None = None, time: int = 0) -> Iterator[Picture]:
+        """From the beginning, or from a keyframe to the frame at `time`, which has that number."""
+        video, inspect = self._video, FrameInspector()
+        self._number, self._tracker = number, LossTracker()
         seeking, anchored = keyframe is not None, False
-        tracker = LossTracker()
-        monotonic = MonotonicTimestamps(self.info.time_base)
-        usual = max(1, round(1 / (self.info.rate * self.info.time_base)))
-        floor = time if keyframe else None
-        for frame in self._events(keyframe, tracker, floor):
+        monotonic = MonotonicTimestamps(video.time_base)
+        for frame in self._events(keyframe, time if keyframe else None):
             if isinstance(frame, str):
                 if not seeking:
-                    self._report(number, frame, tracker)
+                    self._report(frame)
                 continue
-            pts = frame.pts if self._exact else frame.best_effort_timestamp
+            pts, tags = frame.pts if video.is_exact else frame.best_effort_timestamp, inspect(frame)
             if keyframe and seeking:
                 # With intra refresh, a "keyframe" only begins a sweep, and the frames after it are wrong for a while.
                 anchored = anchored or (pts == keyframe.pts and frame.pict_type == av.video.frame.PictureType.I)
@@ -248,53 +111,52 @@ class ContainerSource(Source):
                 if pts != time or frame.is_corrupt or not anchored:
                     raise _Missed
                 seeking = False
-            if self._exact and pts is not None:
-                tracker.received(pts, number)
-                self._report_lost(tracker.take_lost(number))
-            if shape_of(frame) != self.shape:
-                cause = f"{self.shape} becomes {shape_of(frame)}, and one output cannot hold both"
-                return self._damaged(number, cause, state="of another size or format")
+            if video.is_exact and pts is not None:
+                self._tracker.received(pts, self._number)
+                self._report_lost(self._tracker.take_lost(self._number))
             if frame.is_corrupt:
-                self._report(number, "the decoder had to conceal errors", tracker)
-            duration = frame.duration if 4 * frame.duration >= usual else usual  # some headers give a false one
-            pts = monotonic(pts, duration)
-            if number >= start:
-                yield Frame(self.unpack(frame, blank), pts, duration)
-            number += 1
-            if number == stop:
-                return self._report_lost(tracker.take_lost(number, final=True))
-        if self._cancelled:
-            return None
+                self._report("the decoder had to conceal errors")
+            # Some headers give a false duration.
+            duration = frame.duration if 4 * frame.duration >= video.usual_duration else video.usual_duration
+            self._number += 1
+            yield Picture(self._number - 1, monotonic(pts, duration), duration, frame, tags, self._late_tracks)
+        if self.is_cancelled:
+            return
         if seeking:
             raise _Missed
-        if self._cut_short:
-            return self._report_end(number)
-        return self._report_lost(tracker.take_lost(number, drained=True))
+        if video.is_cut_short:
+            self._damaged(self._number, "the file ends before it should", "cut short")
+        else:
+            self._report_lost(self._tracker.take_lost(self._number, drained=True))
 
-    def _report(self, number: int, cause: str, tracker: LossTracker) -> None:
-        self._report_lost(tracker.take_lost(number, final=True))
-        self._damaged(number, cause)
+    def _report(self, cause: str) -> None:
+        self.stop()
+        self._damaged(self._number, cause, "damaged")
 
     def _report_lost(self, numbers: list[int]) -> None:
         for number, run in itertools.groupby(numbers):
             count = len(list(run))
-            self._damaged(number, "it does not decode" if count == 1 else f"{count} frames do not decode")
+            self._damaged(number, "it does not decode" if count == 1 else f"{count} frames do not decode", "damaged")
 
-    def _events(self, keyframe: Keyframe | None, tracker: LossTracker, floor: int | None) -> Iterator[Any]:
+    def _events(self, keyframe: Keyframe | None, floor: int | None) -> Iterator[Any]:
         """Decoded frames, and between them causes of damage. Packets from `floor` on are expected to give frames."""
-        with av.logging.Capture() as log:
-            container, stream = self._open()
-        early_fault = None if keyframe or self._cut_short else demuxer_fault(log)
+        video = self._video
+        with wrap_av_errors(f"cannot read {video.name}") as log:
+            container = open_input(video.path)
+        early_fault = None if keyframe or video.is_cut_short else demuxer_fault(log)
         with container:
+            stream = main_video(container)
             context = stream.codec_context
             prepare_decoder(context)
             codec, begun = context.name, False
             # The decoder holds a frame for each of its threads, so a container's fault waits for those before it.
             latest: int | None = None
             faults: deque[tuple[int, str]] = deque()
-            for packet in self._packets(container, stream, keyframe):
-                if self._cancelled:
+            for count, packet in enumerate(self._packets(container, stream, keyframe)):
+                if self.is_cancelled:
                     return
+                if count % _TRACK_POLL == 0 and is_live(container):
+                    self._late_tracks = tuple(map(str, late_tracks(container)))
                 if isinstance(packet, str):
                     if latest is None:
                         yield packet
@@ -302,13 +164,14 @@ class ContainerSource(Source):
                         faults.append((latest, packet))
                     continue
                 if packet is not None:
-                    if self._exact and packet.pts is not None:
+                    if video.is_exact and packet.pts is not None:
                         latest = packet.pts if latest is None else max(latest, packet.pts)
                     if packet.is_keyframe and floor is None:
                         floor = packet.pts
                     begun = begun or packet.is_keyframe
-                    if self._exact and None not in (floor, packet.pts) and packet.pts >= floor and shows(packet, codec):
-                        tracker.sent(packet.pts)
+                    is_due = None not in (floor, packet.pts) and packet.pts >= floor
+                    if video.is_exact and is_due and shows(packet, codec):
+                        self._tracker.sent(packet.pts)
                 failures = checksum_failures.count
                 try:
                     frames = context.decode(packet)
@@ -329,31 +192,36 @@ class ContainerSource(Source):
             yield f"near the start, the container has an error ({early_fault})"
 
     def _packets(self, container: Any, stream: Any, keyframe: Keyframe | None) -> Iterator[Any]:
-        """Packets and causes of damage, and last None, which drains the decoder."""
-        packets = container.demux(stream)
-        if keyframe:
-            try:
-                container.seek(keyframe.dts, stream=stream)
-                packet = next(p for p in packets if p.pts is None or (p.is_keyframe and p.pts >= keyframe.pts))
-            except (av.FFmpegError, StopIteration):
-                raise _Missed from None
-            if packet.pts != keyframe.pts:
-                raise _Missed
-            yield packet
-        while True:
-            with av.logging.Capture() as log:
-                try:
-                    packet, fault = next(packets, None), None
-                except av.FFmpegError as error:
-                    packet, fault = None, reason(error, log)
-            fault = fault or (demuxer_fault(log) if log else None)
-            if packet is not None and packet.is_corrupt:
-                fault = fault or "data is missing"
-            if packet is None:
-                yield None
-            if fault and not self._cut_short:
-                yield f"the container has an error at or soon after it ({fault})"
-            if packet is None:
-                return
-            if packet.size and not (self._cut_short and packet.is_corrupt):
-                yield packet
+        """The video's packets and causes of damage, and last None, which drains the decoder."""
+        is_cut_short = self._video.is_cut_short
+        audio = audio_of(container) if is_live(container) else set()
+        for other in container.streams:
+            if other.index != stream.index and other.index not in audio:
+                other.discard = av.stream.Discard.all
+        items = _from_keyframe(container, stream, keyframe) if keyframe else demux(container)
+        if is_live(container):
+            items = iter(Timeline(items, stream, audio))
+        items = (item for item in items if isinstance(item, str) or item.stream_index == stream.index)
+        if container.format.name == "mpegts":
+            items = without_restarts(items, self._video.path, stream)
+        for item in items:
+            is_fault = isinstance(item, str)
+            if not is_cut_short and (is_fault or item.is_corrupt):
+                yield f"the container has an error at or soon after it ({item if is_fault else 'data is missing'})"
+            if not is_fault and not (is_cut_short and item.is_corrupt):
+                yield item
+        yield None
+
+
+def _from_keyframe(container: Any, stream: Any, keyframe: Keyframe) -> Iterator[Any]:
+    try:
+        container.seek(keyframe.dts, stream=stream)
+    except av.FFmpegError:
+        raise _Missed from None
+    items = demux(container)
+    packets = (item for item in items if not isinstance(item, str) and item.stream_index == stream.index)
+    packet = next((p for p in packets if p.pts is None or (p.is_keyframe and p.pts >= keyframe.pts)), None)
+    # In joined recordings, other frames may have the same time.
+    if packet is None or packet.pts != keyframe.pts or (is_live(container) and packet.pos != keyframe.position):
+        raise _Missed
+    return itertools.chain([packet], items)

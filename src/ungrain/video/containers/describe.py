@@ -2,21 +2,36 @@
 
 from __future__ import annotations
 
-import itertools
 import re
-import statistics
 import struct
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 from ungrain._format import Layout
+from ungrain.video import dpx
+from ungrain.video.containers.timeline import is_live
 from ungrain.video.ffmpeg import av, capture_log, filter_chain, fraction, time_base_of
 from ungrain.video.image_tags import exif_of, png_profile, unkept_tags
-from ungrain.video.info import DEFAULT_RATE, FULL_RANGE, SITINGS, UNSPECIFIED, Mastering, VideoInfo
+from ungrain.video.info import (
+    DEFAULT_RATE,
+    FULL_RANGE,
+    SITINGS,
+    UNSPECIFIED,
+    Mastering,
+    Properties,
+    SourceCodec,
+    VideoInfo,
+)
+from ungrain.video.timecode import Timecode
 
 # FFmpeg's TT, BB, TB and BT. Whatever its documentation says, the first letter is the field shown first.
 _FIELD_ORDERS = {2: "tff", 3: "bff", 4: "tff", 5: "bff"}
+PNG = ("png", "apng")  # whose "interlacing" is an order of storage
+_PULLDOWN_CODECS = ("mpeg2video", "h264", "vc1")
+_PULLDOWN_RATES = (Fraction(30000, 1001), Fraction(60000, 1001))
+_INTRA = av.video.frame.PictureType.I
+_UNKNOWN = (UNSPECIFIED, UNSPECIFIED, UNSPECIFIED, 0)
 _UPRIGHT = (1 << 16, 0, 0, 0, 1 << 16, 0, 0, 0, 1 << 30)
 _EXIF_SIDE_DATA = ("EXIF", "UNKNOWN_31")  # PyAV 18 has no name for it
 _UNKEPT_IN_FRAMES = {
@@ -30,6 +45,13 @@ _UNKEPT_IN_FRAMES = {
     "SPHERICAL": "the 360-degree projection",
     "AFD": "the active format description",
 }
+_UNKEPT_LATER = {  # by what showinfo calls them
+    "SMPTE2094-40": _UNKEPT_IN_FRAMES["DYNAMIC_HDR_PLUS"],
+    "Dolby Vision": _UNKEPT_IN_FRAMES["DOVI_METADATA"],
+    "Closed Captions": _UNKEPT_IN_FRAMES["A53_CC"],
+    "Stereo 3D": _UNKEPT_IN_FRAMES["STEREO3D"],
+    "Active format": _UNKEPT_IN_FRAMES["AFD"],
+}
 _UNKEPT_IN_HEADERS = {
     r"DOVI configuration": "the Dolby Vision metadata",
     r"Frame Cropping: [0/]*[1-9]": "the container's crop (the whole frame is written)",
@@ -37,65 +59,171 @@ _UNKEPT_IN_HEADERS = {
 }
 
 
-def describe_video(
-    container: Any, stream: Any, frame: Any, layout: Layout, packet: bytes, times: list[int]
-) -> VideoInfo:
-    """`packet` is the first, and `times` are those of the first few dozen."""
-    context = stream.codec_context
+class FrameTags(NamedTuple):
+    """What a decoded frame says of itself."""
+
+    fields: str
+    aspect: Fraction | None
+    colour: tuple[int, int, int, int]
+    unkept: tuple[str, ...]
+    hdr10: str  # in FFmpeg's words
+
+
+class FrameInspector:
+    """Takes the frames of a video in turn. The showinfo filter tells what PyAV does not, in about 30 microseconds."""
+
+    def __init__(self) -> None:
+        self._graph: Any = None
+        self._shape: tuple[object, ...] = ()
+        self._tags: FrameTags | None = None
+
+    def __call__(self, frame: Any) -> FrameTags:
+        # All but the field order can change only with a sequence header, and so at an intra frame.
+        if self._tags is None or frame.interlaced_frame or frame.key_frame or frame.pict_type == _INTRA:
+            self._tags = self._read(frame)
+        elif self._tags.fields != "progressive":
+            self._tags = self._tags._replace(fields="progressive")
+        return self._tags
+
+    def _read(self, frame: Any) -> FrameTags:
+        if (shape := (frame.width, frame.height, frame.format.name)) != self._shape:
+            self._shape, self._graph = shape, filter_chain(frame, ("showinfo", "checksum=0"))
+        with capture_log(av.logging.INFO) as log:
+            self._graph.push(frame)
+            self._graph.pull()
+        text = "".join(text for _, source, text in log if source == "showinfo")
+        shown = dict(re.findall(r" (sar|i):(\S+)", text.partition("\n")[0]))
+        top, bottom = map(int, shown.get("sar", "0/1").split("/"))
+        levels = FULL_RANGE if frame.format.name.startswith("yuvj") else int(frame.color_range)
+        return FrameTags(
+            {"T": "tff", "B": "bff"}.get(shown.get("i", "P"), "progressive"),
+            Fraction(top, bottom) if top > 0 and bottom else None,
+            (int(frame.color_primaries), int(frame.color_trc), int(frame.colorspace), levels),
+            tuple(words for pattern, words in _UNKEPT_LATER.items() if pattern in text),
+            "".join(re.findall("side data - ((?:Mastering display|Content light).*)", text)),
+        )
+
+
+class PropertyReader:
+    """Says how frames depart from `info`, which describes the frame with the tags `first`.
+
+    A container's word for the field order, the aspect or the colours holds for as long as the frames' own stays.
+    """
+
+    def __init__(self, info: VideoInfo, first: FrameTags, *, has_fixed_fields: bool) -> None:
+        self._info, self._first, self._has_fixed_fields = info, first, has_fixed_fields
+
+    def __call__(self, tags: FrameTags, late_tracks: tuple[str, ...] = ()) -> Properties | None:
+        info, first = self._info, self._first
+        if tags == first and not late_tracks:
+            return None
+        fields = info.fields if self._has_fixed_fields or tags.fields == first.fields else tags.fields
+        aspect = tags.aspect if tags.aspect not in (first.aspect, info.aspect or 1) else None
+        primaries, transfer, matrix, levels = (
+            stated if now in (before, 0, unknown) else now
+            for now, before, stated, unknown in zip(tags.colour, first.colour, info.colour, _UNKNOWN, strict=True)
+        )
+        colour = primaries, transfer, matrix, levels
+        unkept = [what for what in tags.unkept if what not in info.unkept]
+        unkept += ["the change of HDR10 metadata"] * (tags.hdr10 not in first.hdr10)
+        properties = Properties(
+            None if fields == info.fields else fields,
+            aspect,
+            None if colour == info.colour else colour,
+            tuple(unkept),
+            late_tracks,
+        )
+        return properties if any(properties) else None
+
+
+def describe_frame(info: VideoInfo, frame: Any, layout: Layout) -> VideoInfo:
+    """`info`, with the size, format and side data of a later frame."""
+    _, extras = _side_data(frame, is_png=bool(info.codec and info.codec.name in PNG))
+    unkept = [words for name, words in _UNKEPT_IN_FRAMES.items() if name in extras]
+    return replace(
+        info,
+        layout=replace(layout, interlaced=info.layout.interlaced, full_range=info.layout.full_range),
+        codec=info.codec and info.codec._replace(bits=layout.bits),
+        mastering=_mastering(extras.get("MASTERING_DISPLAY_METADATA")) or info.mastering,
+        light_levels=_light_levels(extras.get("CONTENT_LIGHT_LEVEL")) or info.light_levels,
+        unkept=tuple(dict.fromkeys([*info.unkept, *unkept])),
+    )
+
+
+def _side_data(frame: Any, *, is_png: bool = False) -> tuple[str, dict[str, bytes]]:
+    """The chroma siting, which PyAV 18 does not tell, and the side data by name."""
     with capture_log(av.logging.INFO) as log:
-        # showinfo tells the siting and the field order, which PyAV 18 does not. That version also crashes on the
-        # side data of a PNG with a profile, so it is taken off first.
-        drop_profile = [("sidedata", "mode=delete:type=ICC_PROFILE")] if context.name in ("png", "apng") else []
+        # That version also crashes on the side data of a PNG with a profile, so it is taken off first.
+        drop_profile = [("sidedata", "mode=delete:type=ICC_PROFILE")] if is_png else []
         graph = filter_chain(frame, ("showinfo", "checksum=0"), *drop_profile)
         graph.push(frame)
         side_data = graph.pull().side_data
-        summary = container.dumps_format()
-    shown = dict(re.findall(r"\b(cl|i):(\w+)", "".join(text for _, _, text in log)))
+    siting = re.search(r"\bcl:(\w+)", "".join(text for _, _, text in log))
     extras = {kind.name: bytes(side_data[kind]) for kind in side_data}
-    exif = exif_of(packet) if len(times) <= 1 else None
+    return siting[1] if siting and siting[1] in SITINGS else "unspecified", extras
+
+
+def describe_video(
+    container: Any, stream: Any, frame: Any, tags: FrameTags, layout: Layout, packet: bytes, *, is_single: bool
+) -> VideoInfo:
+    """From the first frame and the first packet. The rate is the header's."""
+    context = stream.codec_context
+    siting, extras = _side_data(frame, is_png=context.name in PNG)
+    with capture_log(av.logging.INFO):
+        summary = container.dumps_format()
+    exif = exif_of(packet) if is_single else None
+    # A format with no header of its own has FFmpeg's notes on some later frame in place of one.
+    has_header = not (is_live(container) or has_no_timestamps(container))
 
     unkept = [words for name, words in _UNKEPT_IN_FRAMES.items() if name in extras]
     unkept += [words for pattern, words in _UNKEPT_IN_HEADERS.items() if re.search(pattern, summary, re.IGNORECASE)]
     if not exif and context.name != "tiff" and extras.keys() & _EXIF_SIDE_DATA:
         unkept.append("the EXIF data")
-    if len(times) <= 1:
+    if is_single:
         unkept += unkept_tags(packet)
+    if dpx_header := dpx.header_of(packet):
+        unkept += dpx.unkept_fields(dpx_header)
     matrix = struct.unpack_from("9i", extras["DISPLAYMATRIX"]) if "DISPLAYMATRIX" in extras else _UPRIGHT
     levels = frame.color_range or context.color_range
     if frame.format.name.startswith("yuvj") or (layout.color == "rgb" and not levels):
         levels = FULL_RANGE
-    rate, variable = _rate(stream, times)
+    aspects = [fraction(stream.sample_aspect_ratio), fraction(context.sample_aspect_ratio)]
     return VideoInfo(
         layout=replace(layout, full_range=levels == FULL_RANGE),
-        rate=rate,
+        rate=claimed_rates(stream)[0],
         time_base=time_base_of(stream),
-        variable_rate=variable,
-        aspect=fraction(stream.sample_aspect_ratio) or fraction(context.sample_aspect_ratio),
+        aspect=next(filter(None, aspects if has_header else [tags.aspect, *aspects]), None),
         primaries=_tag(frame.color_primaries, context.color_primaries),
         transfer=_tag(frame.color_trc, context.color_trc),
         matrix=0 if layout.color == "rgb" else _tag(frame.colorspace, context.colorspace),
         range=int(levels),
-        siting=shown["cl"] if shown.get("cl") in SITINGS else "unspecified",
+        siting=siting,
         mastering=_mastering(extras.get("MASTERING_DISPLAY_METADATA")),
-        light_levels=struct.unpack_from("2I", extras["CONTENT_LIGHT_LEVEL"])
-        if "CONTENT_LIGHT_LEVEL" in extras
-        else None,
+        light_levels=_light_levels(extras.get("CONTENT_LIGHT_LEVEL")),
         display_matrix=None if matrix == _UPRIGHT else matrix,
         icc_profile=extras.get("ICC_PROFILE") or png_profile(packet),
         exif=exif,
+        dpx_header=dpx_header,
+        codec=codec_of_source(context, layout.bits, packet),
         unkept=tuple(dict.fromkeys(unkept)),
-    ).with_fields(_fields(shown.get("i", "P"), context))
+    ).with_fields(_fields(tags.fields, context, has_header=has_header))
 
 
-def _fields(flag: str, context: Any) -> str:
-    if context.name in ("png", "apng"):  # whose "interlacing" is an order of storage
+def _fields(flagged: str, context: Any, *, has_header: bool) -> str:
+    if context.name in PNG:
         return "progressive"
-    return {"T": "tff", "B": "bff"}.get(flag) or _FIELD_ORDERS.get(context.field_order, "progressive")
+    if flagged != "progressive" or context.name == "mpeg2video" or (context.name == "h264" and not has_header):
+        return flagged
+    return _FIELD_ORDERS.get(context.field_order, "progressive")
 
 
 def _tag(of_frame: int, of_stream: int) -> int:
     """0 and 3 are reserved, or RGB's matrix on frames that are not RGB."""
     return next((int(code) for code in (of_frame, of_stream) if code not in (0, UNSPECIFIED, 3)), UNSPECIFIED)
+
+
+def _light_levels(data: bytes | None) -> tuple[int, int] | None:
+    return None if data is None else struct.unpack_from("2I", data)
 
 
 def _mastering(data: bytes | None) -> Mastering | None:
@@ -106,19 +234,28 @@ def _mastering(data: bytes | None) -> Mastering | None:
     return Mastering(tuple(values[:8]), *values[8:]) if has_primaries or has_luminance else None
 
 
-def _rate(stream: Any, times: list[int]) -> tuple[Fraction, bool]:
-    """The nominal rate, and whether frames stray from it. A header's rate counts only if the timestamps agree."""
-    claims = [
-        rate for name in ("guessed_rate", "average_rate", "base_rate") if (rate := fraction(getattr(stream, name)))
-    ]
-    ordered = sorted(set(times))
-    ordered = ordered[:-16] if len(ordered) > 48 else ordered  # reordering leaves late gaps
-    if len(ordered) < 3:
-        return next(iter(claims), DEFAULT_RATE), False
-    tick = time_base_of(stream)
-    steps = [after - before for before, after in itertools.pairwise(ordered)]
-    typical = statistics.median_low(steps)
-    regular = [step for step in steps if abs(step - typical) <= max(typical // 20, typical > 4)]
-    measured = len(regular) / (sum(regular) * tick)
-    agreeing = (rate for rate in claims if abs(rate / measured - 1) < Fraction(1, 50))
-    return next(agreeing, measured.limit_denominator(1001) or measured), len(regular) < len(steps)
+def has_no_timestamps(container: Any) -> bool:
+    """True of raw streams, such as .h264 and .m2v, and of images."""
+    return bool(container.format.flags & av.format.Flags.no_timestamps.value)
+
+
+def claimed_rates(stream: Any) -> list[Fraction]:
+    stated = (fraction(getattr(stream, name)) for name in ("guessed_rate", "average_rate", "base_rate"))
+    return [rate for rate in stated if rate] or [DEFAULT_RATE]
+
+
+def may_pull_down(context: Any) -> bool:
+    """Whether the codec can ask for a field to be repeated, and has NTSC's rate."""
+    return context.name in _PULLDOWN_CODECS and fraction(context.framerate) in _PULLDOWN_RATES
+
+
+def labels_of(container: Any, video: Any, rate: Fraction) -> tuple[Timecode | None, str | None]:
+    """The timecode and the reel name, which may be tags of the video, of a timecode track or of the file."""
+    holders = [video, *container.streams.data, container]
+    tags = {key.lower(): value for holder in reversed(holders) for key, value in holder.metadata.items()}
+    return Timecode.parse(tags.get("timecode", ""), rate), tags.get("reel_name") or None
+
+
+def codec_of_source(context: Any, bits: int, packet: bytes) -> SourceCodec:
+    name = context.codec.canonical_name
+    return SourceCodec(name, context.profile or "", bits, int.from_bytes(packet[40:44]) if name == "dnxhd" else 0)

@@ -6,13 +6,15 @@ import io
 import os
 import re
 from abc import abstractmethod
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from ungrain._errors import OptionError, UngrainError
 from ungrain._format import FLOAT_BITS, Layout
+from ungrain.video.changes import ASPECT, COLOUR, FIELDS
 from ungrain.video.convert import Conversion, describe, nearest_layout
 from ungrain.video.ffmpeg import av, capture_log, filter_chain, reason, wrap_av_errors
-from ungrain.video.info import Frame, Sink, VideoInfo, Warn
+from ungrain.video.info import Frame, Properties, Sink, VideoInfo, Warn
 from ungrain.video.options import EncoderOptions
 from ungrain.video.pixels import one_pixel, writable_packings
 
@@ -39,6 +41,15 @@ _MAX_X265_CRF = 51
 _WHOLE_CHROMA = re.compile("264|265|hevc|nvenc")  # encoders that refuse sizes which split a chroma sample
 _CODES_FIELDS = re.compile("264|mpeg[24]|prores|dnxhd")
 _FIELD_ORDERS = {"progressive": 1, "tff": 2, "bff": 3}
+# What each of these states in its packets, and so can change part way. They reorder frames by a known delay.
+_FOLLOWED = {
+    **dict.fromkeys(("libx264", "libx264rgb", "mpeg2video"), (FIELDS, ASPECT, COLOUR)),
+    **dict.fromkeys(("prores", "prores_aw", "prores_ks"), (FIELDS, COLOUR)),
+    "libx265": (ASPECT, COLOUR),
+    "ffv1": (FIELDS, ASPECT),
+}
+_X265_DELAY = 2  # frames, with a pyramid of B-frames
+_DNXHR_WIDTH, _DNXHR_HEIGHT = 256, 120  # the least
 _MAX_DELAY = 64  # frames between a packet's two timestamps
 
 os.environ.setdefault("SVT_LOG", "1")  # errors only: SVT-AV1 prints past FFmpeg's log
@@ -50,9 +61,16 @@ def default_codec(container: str, info: VideoInfo, settings: EncoderOptions) -> 
         return "ffv1"
     if container == "webm":
         return "libsvtav1"
+    if container == "mxf":  # FFmpeg's DNxHR has no fields and no alpha
+        is_large = layout.width >= _DNXHR_WIDTH and layout.height >= _DNXHR_HEIGHT
+        return "dnxhd" if is_large and not (layout.interlaced or layout.alpha) else "prores_ks"
     if layout.bits > 8 and _suits_x265(layout):
         return "libx265"
     return "libx264rgb" if layout.color == "rgb" else "libx264"
+
+
+def _dnxhr_profile(layout: Layout) -> str:
+    return "dnxhr_444" if layout.subsampling == (0, 0) else "dnxhr_hqx" if layout.bits > 8 else "dnxhr_hq"
 
 
 def _suits_x265(layout: Layout) -> bool:
@@ -69,53 +87,111 @@ def find_encoder(name: str) -> Any:
     return codec
 
 
+class Encoded(NamedTuple):
+    packet: Any
+    properties: Properties | None  # of its frame
+
+
 class Encoder:
-    """A started encoder. `info` describes what it writes, and `stream` is a template of that for a muxer."""
+    """A started encoder. `info` describes what it writes, and `stream` is a template of that for a muxer.
+
+    Where frames change in a way that is among those it `follows`, it starts anew, with a keyframe.
+    """
 
     def __init__(self, name: str, info: VideoInfo, settings: EncoderOptions, warn: Warn) -> None:
         codec = find_encoder(name)
         self.name: str = codec.name
         self.arguments = name, info, settings  # which start another like it
+        self._source, self._settings = info, settings
         if self.name == "libx265" and not _suits_x265(info.layout):
             raise UngrainError(f"libx265 needs frames of at least {_X265_WIDTH}x{_X265_HEIGHT}: try --codec libx264")
         offers = {layout: found for layout, found in writable_packings(codec).items() if self._takes(layout, info)}
         if not offers:
             size = f"{info.layout.width}x{info.layout.height}"
             raise UngrainError(f"the encoder {self.name} cannot take {describe(info.layout)} at {size}")
-        layout = nearest_layout(info.layout, offers)
+        self._layout = layout = nearest_layout(info.layout, offers)
         self._convert = Conversion(info, layout, jpeg=self.name == "mjpeg")
         if settings.lossless and self._convert.is_lossy:
             raise UngrainError(f"FFV1 cannot hold {describe(info.layout)}: add --depth 16, or write .exr images")
         self._packing = offers[one_pixel(layout)]
         self.info = self._convert.info
-        self._scratch = av.open(io.BytesIO(), "w", "null")
-        self.stream = self._scratch.add_stream(self.name, self.info.rate)
+        self.follows = set(_FOLLOWED.get(self.name, ()))
+        if not self._can_interlace(settings):
+            self.follows.discard(FIELDS)
+        self._given = self._coded = Properties()  # of the frames now: all that touches pixels, and what is followed
+        self._scratch, self.stream = self._start(self._coded)
         self._context = self.stream.codec_context
-        self._start(settings)
+        self.headers = bytes(self._context.extradata or b"")
+        # One delay for all starts, whose own decoding times would overlap. x265 does not tell its own.
+        self._delay = _X265_DELAY if self.name == "libx265" else self._context.reorder_depth
         self._convert.announce(self.name, warn, " (--lossless into .mkv would not)" * (layout.bits != FLOAT_BITS))
         if self.name == "ffv1" and layout.bits == FLOAT_BITS:
             warn("float needs FFV1 version 4, which is experimental: only FFmpeg 8 and later read it")
         self._marker: Any = None
-        self._times: dict[int, tuple[int, int]] = {}  # by frame number
-        self.count = 0
+        self._frames: dict[int, tuple[int, int, Properties | None]] = {}  # by number
+        self.count = self._packets = 0
 
-    def encode(self, frame: Frame | None) -> list[Any]:
+    def encode(self, frame: Frame | None) -> list[Encoded]:
         """Packets with the frames' own timestamps, in `info.time_base`. None drains the encoder."""
         with wrap_av_errors(f"the encoder {self.name} failed"):
-            packets: list[Any] = self._context.encode(None if frame is None else self._picture(frame))
-        for packet in packets:
-            number = packet.pts
-            # x265 leaves the decoding time unset in a clip of one or two frames, which nothing reorders.
-            order = number if packet.dts is None or (frame is None and self.count <= 2) else packet.dts
-            packet.time_base = self.info.time_base
-            packet.pts, packet.duration = self._times[number]
-            packet.dts = self._times[order][0] if order >= 0 else self._times[0][0] + order * self._times[0][1]
-            self._times.pop(order - _MAX_DELAY, None)
-        return packets
+            packets = [] if frame is None else self._follow(frame.properties)
+            packets += self._context.encode(None if frame is None else self._picture(frame))
+        return [self._timed(packet) for packet in packets]
+
+    def followed(self, properties: Properties | None) -> Properties:
+        """Those of a frame's properties that its packet states."""
+        fields, aspect, colour, *_ = properties or Properties()
+        stated = zip((FIELDS, ASPECT, COLOUR), (fields, aspect, colour), strict=True)
+        values: list[Any] = [value if kind in self.follows else None for kind, value in stated]
+        return Properties(*values)
+
+    def headers_for(self, followed: Properties) -> bytes:
+        """The parameter sets that such frames are coded with. It may be asked after `close`."""
+        scratch, stream = self._start(followed)
+        with scratch:
+            return bytes(stream.codec_context.extradata or b"")
 
     def close(self) -> None:
         self._scratch.close()
         self._context = self.stream = None
+
+    def _follow(self, properties: Properties | None) -> list[Any]:
+        """Get ready for frames like this one. Returns the packets left of those before."""
+        given, coded = Properties(*(properties or ())[:3]), self.followed(properties)
+        if given != self._given:
+            info = self._source.with_properties(given)
+            layout = replace(self._layout, interlaced=info.layout.interlaced)
+            self._given, self._convert = given, Conversion(info, layout, jpeg=self.name == "mjpeg")
+        if coded == self._coded:
+            return []
+        packets: list[Any] = self._context.encode(None)
+        self._scratch.close()
+        self._scratch, self.stream = self._start(coded)
+        self._context, self._coded, self._marker = self.stream.codec_context, coded, None
+        return packets
+
+    def _timed(self, packet: Any) -> Encoded:
+        number = packet.pts
+        order = self._packets - self._delay if self.follows else number if packet.dts is None else packet.dts
+        packet.time_base = self.info.time_base
+        packet.pts, packet.duration, properties = self._frames[number]
+        packet.dts = self._frames[order][0] if order >= 0 else self._frames[0][0] + order * self._frames[0][1]
+        self._frames.pop(order - _MAX_DELAY, None)
+        self._packets += 1
+        return Encoded(packet, properties)
+
+    def _coded_info(self, followed: Properties) -> VideoInfo:
+        if not any(followed):
+            return self.info
+        info = self._source.with_properties(followed)
+        return Conversion(info, replace(self._layout, interlaced=info.layout.interlaced)).info
+
+    def _can_interlace(self, settings: EncoderOptions) -> bool:
+        layout = self._layout
+        if self.name == "ffv1":
+            return _can_be_sliced(layout)  # version 1 has no flags
+        is_baseline = settings.codec_options.get("profile") == "baseline"
+        return layout.height % 2 == 0 and not is_baseline and self._takes(layout, self._source.with_fields("tff"))
 
     def _takes(self, offer: Layout, info: VideoInfo) -> bool:
         if self.name == "tiff":  # few programs read YUV in a TIFF
@@ -126,8 +202,12 @@ class Encoder:
         rows = (1 << shift_y) * (2 if shift_y and layout.interlaced else 1)
         return not (offer.alpha or layout.width % (1 << shift_x) or layout.height % rows)
 
-    def _start(self, settings: EncoderOptions) -> None:
-        info, context, flags = self.info, self._context, av.codec.context.Flags
+    def _start(self, followed: Properties) -> tuple[Any, Any]:
+        """A scratch container, and in it the stream of a new encoder."""
+        info, flags = self._coded_info(followed), av.codec.context.Flags
+        scratch = av.open(io.BytesIO(), "w", "null")
+        stream = scratch.add_stream(self.name, info.rate)
+        context = stream.codec_context
         layout = info.layout
         context.width, context.height, context.pix_fmt = layout.width, layout.height, self._packing.name
         # The encoder counts frames at the nominal rate: any encoder can, and odd timestamps cannot upset its quality.
@@ -142,11 +222,11 @@ class Encoder:
             context.sample_aspect_ratio = info.aspect
         if layout.interlaced and _CODES_FIELDS.search(self.name) and layout.height % 2 == 0:
             context.flags |= flags.interlaced_dct | flags.interlaced_me
-        context.options = self._options(settings)
+        context.options = self._options(context, info, is_variant=any(followed))
         with capture_log(av.logging.WARNING) as log:
             try:
                 context.open()
-                self._scratch.start_encoding()
+                scratch.start_encoding()
             except MemoryError:
                 raise
             except av.FFmpegError as error:
@@ -154,13 +234,15 @@ class Encoder:
         for _, _, text in log:
             if re.match("Error parsing option|Unknown option|Invalid value for", text):
                 raise OptionError(f"the encoder {self.name} will not start: {text.strip().rstrip('.')}")
+        return scratch, stream
 
-    def _options(self, settings: EncoderOptions) -> dict[str, str]:
-        layout, given = self.info.layout, dict(settings.codec_options)
-        options = {**_DEFAULTS.get(self.name, {}), "chroma_sample_location": self.info.siting}
+    def _options(self, context: Any, info: VideoInfo, *, is_variant: bool) -> dict[str, str]:
+        settings = self._settings
+        layout, given = info.layout, dict(settings.codec_options)
+        options = {**_DEFAULTS.get(self.name, {}), "chroma_sample_location": info.siting}
         if given.keys() & {"b", "qp"}:
             options = {key: value for key, value in options.items() if key not in ("crf", "cq", "qmin", "qmax", "rc")}
-        supported = self._context.supported_options
+        supported = context.supported_options
         known = {option.name for option in (*supported.generic, *supported.private)}
         if unknown := given.keys() - known:
             raise OptionError(f"the encoder {self.name} has no option {min(unknown)!r}")
@@ -175,13 +257,18 @@ class Encoder:
             options |= {"level": "4", "strict": "experimental"}
         elif self.name == "ffv1" and not _can_be_sliced(layout):
             options = {**options, "level": "1", "slicecrc": "0"}
-        if own := _own_parameters(self.name, self.info):
+        if self.name == "dnxhd" and not given.keys() & {"profile", "b"}:
+            options["profile"] = _dnxhr_profile(layout)
+        if self.name == "prores_ks":
+            options["vendor"] = "apl0"  # some of Apple's programs refuse any other
+        # Under another number, the parameter sets of the file's header stay valid for a player that seeks back.
+        if own := _own_parameters(self.name, info) + ["sps-id=1"] * (is_variant and "264" in self.name):
             key = f"{self.name.removeprefix('lib').removesuffix('rgb')}-params"
             options[key] = ":".join(filter(None, [*own, given.pop(key, "")]))
         return options | given
 
     def _picture(self, frame: Frame) -> Any:
-        info = self.info
+        info = self._coded_info(self._coded)
         picture = self._packing.frame_of(self._convert(frame.planes), info.layout)
         if info.layout.interlaced or info.aspect:
             # Encoders read these from each frame, where only a filter can set them.
@@ -194,7 +281,7 @@ class Encoder:
         picture.color_primaries, picture.color_trc = info.primaries, info.transfer
         picture.colorspace, picture.color_range = info.matrix, info.range
         picture.pts, picture.time_base = self.count, 1 / info.rate
-        self._times[self.count] = frame.pts, frame.duration
+        self._frames[self.count] = frame.pts, frame.duration, frame.properties
         self.count += 1
         return picture
 
@@ -206,7 +293,7 @@ class EncodingSink(Sink):
     encoder: Encoder
 
     @abstractmethod
-    def write_packet(self, packet: Any) -> None:
+    def write_packet(self, packet: Any, properties: Properties | None) -> None:
         """In `info.time_base`, with both timestamps and its duration."""
 
     def begin(self, first: int) -> None:
@@ -218,12 +305,12 @@ class EncodingSink(Sink):
     def write(self, frame: Frame) -> None:
         if not self.encoder.count:
             self.begin(frame.pts)
-        for packet in self.encoder.encode(frame):
-            self.write_packet(packet)
+        for encoded in self.encoder.encode(frame):
+            self.write_packet(*encoded)
 
     def finish(self) -> None:
-        for packet in self.encoder.encode(None):
-            self.write_packet(packet)
+        for encoded in self.encoder.encode(None):
+            self.write_packet(*encoded)
         self.end()
 
     def close(self) -> None:

@@ -11,7 +11,8 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from ungrain._format import Planes
-from ungrain.video.containers.decoder import ContainerSource, prepare_decoder, shape_of
+from ungrain.video.containers.decoder import prepare_decoder, shape_of
+from ungrain.video.containers.source import ContainerSource
 from ungrain.video.containers.streams import main_video
 from ungrain.video.ffmpeg import av, open_input
 from ungrain.video.info import Source

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import bisect
+import math
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import Any, NamedTuple
 
-from ungrain.video.ffmpeg import av
+from ungrain.video.containers.timeline import MAX_GAP, is_live
+from ungrain.video.ffmpeg import av, time_base_of
 
 _REORDERING = 64  # packets: no codec delays a frame by more
 _ONE_FRAME_A_PACKET = {"h264", "hevc", "av1", "vp8", "vp9", "mpeg2video", "mpeg1video", "ffv1"}
@@ -31,6 +34,7 @@ def shows(packet: Any, codec: str) -> bool:
 class Keyframe(NamedTuple):
     pts: int
     dts: int
+    position: int | None
 
 
 class SeekPoint(NamedTuple):
@@ -43,13 +47,14 @@ class SeekPoint(NamedTuple):
 class PacketIndex:
     """The timestamps of a stream's frames in the order shown, and its keyframes. It reads only as far as is asked.
 
-    It ends early at timestamps that are missing, repeat or jump back, since frames there have no certain number.
+    It ends early at timestamps that are missing, repeat or jump, since frames there have no certain number or time.
     """
 
     def __init__(self, container: Any, stream: Any) -> None:
         self._container = container
         self._codec = stream.codec_context.codec.canonical_name
         self._packets: Iterator[Any] | None = container.demux(stream)
+        self._max_step = MAX_GAP / time_base_of(stream) if is_live(container) else math.inf
         self._times: list[int] = []
         self._keyframes: list[Keyframe] = []
         self._is_whole = False
@@ -64,6 +69,13 @@ class PacketIndex:
         while self._packets and len(self._times) <= number + _REORDERING:
             self._take()
         return self._times[number] if number < len(self._times) - (0 if self._is_whole else _REORDERING) else None
+
+    def number_after(self, time: Fraction) -> int | None:
+        """Of the first frame that is shown later than that. None if there is none, or the index ends too soon."""
+        while self._packets and (len(self._times) <= _REORDERING or self._times[-_REORDERING - 1] <= time):
+            self._take()
+        number = bisect.bisect_right(self._times, time)
+        return None if self.time_of(number) is None else number
 
     def keyframes_before(self, time: int) -> list[Keyframe]:
         """Nearest first. In an open GOP, frames shown before a keyframe need the keyframe before that."""
@@ -80,17 +92,19 @@ class PacketIndex:
         except (StopIteration, av.FFmpegError) as end:
             self._packets, self._is_whole = None, isinstance(end, StopIteration)
             return
-        if packet.size and not self._add(packet):
+        if not packet.buffer_ptr:  # PyAV's mark of the end
+            self._packets, self._is_whole = None, True
+        elif packet.size and not self._add(packet):
             self._packets = None
 
     def _add(self, packet: Any) -> bool:
         pts = packet.pts
-        if pts is None:
+        if pts is None or (self._times and pts - self._times[-1] > self._max_step):
             return False
         if packet.is_keyframe:
             if self._times and pts <= self._times[-1]:
                 return False
-            self._keyframes.append(Keyframe(pts, pts if packet.dts is None else min(pts, packet.dts)))
+            self._keyframes.append(Keyframe(pts, pts if packet.dts is None else min(pts, packet.dts), packet.pos))
         if not self._keyframes or not shows(packet, self._codec):
             return True
         if pts < self._keyframes[0].pts:  # such frames refer to some from before the file began

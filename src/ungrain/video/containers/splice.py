@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ungrain.video.containers.encoder import Encoder, EncodingSink
-from ungrain.video.ffmpeg import av
-from ungrain.video.info import Frame, Sink, VideoInfo
+from ungrain.video.ffmpeg import packet_of, set_side_data
+from ungrain.video.info import Frame, Properties, Sink, VideoInfo
 from ungrain.video.options import EncoderOptions
 
 _ALPHA = "matroska_block_additional"  # VP8 and VP9 keep their alpha beside the packet
@@ -32,6 +32,7 @@ class Packet(NamedTuple):
     is_keyframe: bool
     chunks: Sequence[memoryview]
     alpha: bytes = b""
+    properties: Properties | None = None  # of its frame
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,8 @@ class EncoderSpec:
 
 
 def _headers_of(encoder: Encoder) -> str:
-    context = encoder.stream.codec_context
-    headers = bytes(context.extradata or b"")
-    if context.codec.canonical_name == "hevc":  # x265 adds a remark that names the machine's cores
+    headers = encoder.headers
+    if encoder.stream.codec_context.codec.canonical_name == "hevc":  # x265 adds a remark that names the machine's cores
         headers = b"".join(nal for nal in _START_CODE.split(headers) if nal and (nal[0] >> 1) not in _HEVC_SEI)
     return f"{encoder.name} {hashlib.sha256(headers).hexdigest()[:16]}"
 
@@ -71,13 +71,13 @@ class SegmentEncoder:
         """None ends the segment."""
         if self._encoder:
             return [
-                Packet(packet.pts, packet.duration, packet.is_keyframe, [memoryview(packet)], _alpha_of(packet))
-                for packet in self._encoder.encode(frame)
+                Packet(packet.pts, packet.duration, packet.is_keyframe, [memoryview(packet)], _alpha_of(packet), own)
+                for packet, own in self._encoder.encode(frame)
             ]
         if frame is None:
             return []
         chunks = [np.ascontiguousarray(plane).data.cast("B") for plane in frame.planes]
-        return [Packet(frame.pts, frame.duration, True, chunks)]
+        return [Packet(frame.pts, frame.duration, True, chunks, b"", frame.properties)]
 
     def close(self) -> None:
         if self._encoder:
@@ -112,22 +112,19 @@ def splice(sink: Sink, info: VideoInfo, packets: Iterable[Packet], first: int, d
     if isinstance(sink, EncodingSink):
         sink.begin(first)
         for packet, dts in with_decoding_times(packets, first, delay):
-            sink.write_packet(_av_packet(packet, dts, info))
+            sink.write_packet(_av_packet(packet, dts, info), packet.properties)
         sink.end()
     else:
         for packet in packets:
-            sink.write(Frame(info.layout.split(np.frombuffer(packet.chunks[0], np.uint8)), packet.pts, packet.duration))
+            planes = info.layout.split(np.frombuffer(packet.chunks[0], np.uint8))
+            sink.write(Frame(planes, packet.pts, packet.duration, packet.properties))
         sink.finish()
 
 
 def _av_packet(stored: Packet, dts: int, info: VideoInfo) -> Any:
-    (data,) = stored.chunks
-    packet = av.Packet(len(data))  # not a view of the bytes, since parsers need padding after them
-    packet.update(data)
+    packet = packet_of(*stored.chunks)
     packet.time_base, packet.pts, packet.dts, packet.duration = info.time_base, stored.pts, dts, stored.duration
     packet.is_keyframe = stored.is_keyframe
     if stored.alpha:
-        alpha = av.packet.PacketSideData(av.packet.packet_sidedata_type_from_literal(_ALPHA), len(stored.alpha))
-        alpha.update(stored.alpha)
-        packet.set_sidedata(alpha)
+        set_side_data(packet, _ALPHA, stored.alpha)
     return packet

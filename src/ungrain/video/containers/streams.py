@@ -5,13 +5,34 @@ from __future__ import annotations
 import contextlib
 import io
 import re
-from typing import Any
+from fractions import Fraction
+from typing import Any, NamedTuple
 
-from ungrain.video.ffmpeg import av
+from ungrain.video.ffmpeg import av, capture_log
 
-# Tags that describe the old file, or the old encode of a stream.
-_STALE = re.compile("(major_brand|minor_version|compatible_brands|vendor_id|encoder|duration)(-.*)?", re.IGNORECASE)
-_STATISTICS = re.compile("(bps|number_of_frames|number_of_bytes|_statistics_.*)(-.*)?", re.IGNORECASE)
+_NAVIGATION = "dvd_nav_packet"
+
+
+class TrackSummary(NamedTuple):
+    """A stream as FFmpeg knows it now. PyAV knows only those that were there on opening, as they were then."""
+
+    number: int
+    kind: str
+    codec: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} track {self.number} ({self.codec})"
+
+
+def current_tracks(container: Any) -> list[TrackSummary]:
+    with capture_log(av.logging.INFO):
+        found = re.findall(r"^ *Stream #0:([0-9]+)\S*: (\w+): (\w+)", container.dumps_format(), re.MULTILINE)
+    return sorted({TrackSummary(int(number), kind.lower(), codec) for number, kind, codec in found})
+
+
+def late_tracks(container: Any) -> list[TrackSummary]:
+    known = len(container.streams)
+    return [track for track in current_tracks(container) if track.number >= known and track.codec != _NAVIGATION]
 
 
 def is_cover(stream: Any) -> bool:
@@ -37,11 +58,11 @@ def label(stream: Any) -> str:
 
 
 def others(container: Any, video: Any) -> list[Any]:
-    """Without MP4's chapter and timecode tracks, which muxers build anew from the chapters and a tag."""
+    """Without MP4's chapter and timecode tracks, which muxers build anew, and a DVD's map of its own sectors."""
 
     def is_rebuilt(stream: Any) -> bool:
         holds_chapters = stream.name == "bin_data" and container.chapters() and "mov" in container.format.name
-        return bool(holds_chapters or "timecode" in stream.metadata)
+        return bool(holds_chapters or "timecode" in stream.metadata or stream.name == _NAVIGATION)
 
     streams = (stream for stream in container.streams if stream.index != video.index)
     return [stream for stream in streams if not (stream.type == "data" and is_rebuilt(stream))]
@@ -55,18 +76,12 @@ def other_streams_of(container: Any, video: Any) -> list[str]:
     return list(dict.fromkeys(words))
 
 
-def fresh_tags(tags: dict[str, str], *, unchanged: bool = False) -> dict[str, str]:
-    return {
-        key: value
-        for key, value in tags.items()
-        if not _STALE.fullmatch(key) and (unchanged or not _STATISTICS.fullmatch(key))
-    }
-
-
 def can_copy(stream: Any, container: str) -> bool:
     """Whether FFmpeg writes a header for it, which tests more than its tables do."""
     with contextlib.suppress(av.FFmpegError, ValueError), av.open(io.BytesIO(), "w", container) as trial:
-        trial.add_stream_from_template(stream, opaque=True)
+        added = trial.add_stream_from_template(stream, opaque=True)
+        if container == "mxf":  # which takes only some rates, and that is another question
+            added.time_base = Fraction(1, 25)
         trial.start_encoding()
         return True
     return False

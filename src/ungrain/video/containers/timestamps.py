@@ -1,10 +1,21 @@
-"""Timestamps that always advance, as encoders and muxers demand."""
+"""The times of one stream: making them advance, evening out soft telecine, and finding their rate."""
 
 from __future__ import annotations
 
+import itertools
+import statistics
+from collections import deque
+from collections.abc import Generator, Iterable, Sequence
 from fractions import Fraction
+from typing import Protocol, Self, TypeVar
+
+from ungrain.video.options import NTSC_RATES
 
 _JUMP_SECONDS = Fraction(1, 2)  # not tuned: far more than rounding or jitter can explain
+FILM_RATE = Fraction(24000, 1001)
+_NTSC_FIELD = Fraction(1001, 60000)
+_ROUNDING = Fraction(11, 10000)  # seconds: of a step between two times in whole milliseconds
+_COMMON_RATES = [*NTSC_RATES, *map(Fraction, (24, 25, 30, 48, 50, 60, 120))]
 
 
 class MonotonicTimestamps:
@@ -19,14 +30,66 @@ class MonotonicTimestamps:
         self._offset = 0
         self._last: int | None = None
         self._due = 0
+        self.has_jumped = False
 
     def __call__(self, time: int | None, duration: int) -> int:
         time = self._due if time is None else time + self._offset
         if self._last is not None and time <= self._last:
             if self._last - time > self._jump:  # as where two recordings were joined
                 self._offset += self._due - time
-                time = self._due
+                time, self.has_jumped = self._due, True
             else:
                 time = self._last + self._min_step
         self._last, self._due = time, time + max(1, duration)
         return time
+
+
+class _Timed(Protocol):
+    @property
+    def pts(self) -> int: ...
+
+    def _replace(self, *, pts: int, duration: int) -> Self: ...
+
+
+_T = TypeVar("_T", bound=_Timed)
+
+
+def without_pulldown(frames: Iterable[_T], time_base: Fraction) -> Generator[_T, None, None]:
+    """Soft telecine shows film frames for three fields and two in turn. This gives each two and a half.
+
+    A frame's new time follows from its neighbours' alone, so video among the film keeps its own.
+    """
+    field, slack = float(_NTSC_FIELD / time_base), float(_ROUNDING / time_base)
+
+    def fields(first: _T | None, second: _T | None) -> int:
+        step = second.pts - first.pts if first and second else 0
+        return next((count for count in (2, 3) if abs(step - count * field) <= slack), 0)
+
+    window: deque[_T | None] = deque([None] * 4, maxlen=5)
+    for newest in itertools.chain(frames, [None, None]):
+        window.append(newest)
+        if frame := window[2]:
+            earlier, before, own, after = itertools.starmap(fields, itertools.pairwise(window))
+            if window[3] is None and {earlier, before} == {2, 3}:  # the last frame goes on with the cadence
+                own = earlier
+            if own and 5 - own in (before, after):
+                frame = frame._replace(pts=frame.pts - round(field / 2) * (own == 2), duration=round(2.5 * field))
+            yield frame
+
+
+def measure_rate(times: Sequence[int], time_base: Fraction, claims: Sequence[Fraction]) -> tuple[Fraction, bool]:
+    """The nominal rate of frames at these rising times, and whether they stray from it.
+
+    A rate that a header claims counts only if the times agree. Too few times get the first claim.
+    """
+    if len(times) < 3:
+        return claims[0], False
+    steps = [after - before for before, after in itertools.pairwise(times)]
+    typical = statistics.median_low(steps)
+    regular = [step for step in steps if abs(step - typical) <= max(typical // 20, 2 * (typical > 20), typical > 4)]
+    measured = len(regular) / (sum(regular) * time_base)
+    agreeing = [rate for rate in claims if abs(rate / measured - 1) < Fraction(1, 50)]
+    common = min(_COMMON_RATES, key=lambda rate: abs(rate - measured))
+    if abs(common / measured - 1) <= Fraction(1, sum(regular)):  # within one tick over the whole
+        agreeing.append(common)
+    return next(iter(agreeing), measured.limit_denominator(1001) or measured), len(regular) < len(steps)

@@ -13,12 +13,15 @@ from typing import Any
 from ungrain._errors import UngrainError
 from ungrain._format import Planes
 from ungrain._host import usable_cores
-from ungrain.video.containers.decoder import ContainerSource, prepare_decoder, shape_of
+from ungrain.video import dpx
+from ungrain.video.changes import COLOUR, ChangeWatch
+from ungrain.video.containers.decoder import prepare_decoder, shape_of
 from ungrain.video.containers.encoder import Encoder, EncodingSink
-from ungrain.video.ffmpeg import av, reason
+from ungrain.video.containers.source import ContainerSource
+from ungrain.video.ffmpeg import av, packet_of, reason
 from ungrain.video.handles import wrap_os_errors
 from ungrain.video.image_tags import with_tags
-from ungrain.video.info import DEFAULT_RATE, Frame, Source, VideoInfo, Warn
+from ungrain.video.info import DEFAULT_RATE, Frame, Properties, Source, VideoInfo, Warn
 from ungrain.video.numbering import Numbering
 from ungrain.video.options import EncoderOptions, InputOptions
 
@@ -26,7 +29,7 @@ _MAX_DECODERS = 4  # not tuned: each holds a decoded image, and takes a core fro
 
 
 class SequenceSource(Source):
-    """The files that match a pattern, in the order of their numbers, at 25 frames a second."""
+    """The files that match a pattern, in the order of their numbers."""
 
     limiter = "the decoder"
 
@@ -43,7 +46,9 @@ class SequenceSource(Source):
             self._first = first
         info = self._first.info
         unkept = (*info.unkept, "the EXIF data") if info.exif else info.unkept
-        self.info = replace(info, rate=DEFAULT_RATE, time_base=1 / DEFAULT_RATE, exif=None, unkept=unkept)
+        rate = options.frame_rate or (info.dpx_header and dpx.stated_rate(info.dpx_header)) or DEFAULT_RATE
+        timecode = dpx.stated_timecode(info.dpx_header, rate) if info.dpx_header else None
+        self.info = replace(info, rate=rate, time_base=1 / rate, timecode=timecode, exif=None, unkept=unkept)
 
     def check(self, stop: int | None = None) -> None:
         for frame, (number, following) in enumerate(itertools.pairwise(self._numbers[:stop]), 1):
@@ -78,10 +83,8 @@ class SequenceSource(Source):
         context.thread_count = 1
         with wrap_os_errors("read", str(path)):
             data = path.read_bytes()
-        packet = av.Packet(len(data))  # not a view of the bytes, since decoders need padding after them
-        packet.update(data)
         try:
-            pictures = context.decode(packet) if data else []
+            pictures = context.decode(packet_of(data)) if data else []
         except av.FFmpegError as error:
             return f"does not decode ({reason(error)})"
         if not pictures or pictures[0].is_corrupt:
@@ -101,14 +104,22 @@ class ImageSink(EncodingSink):
         self, path: Path, name: str, codec: str, info: VideoInfo, warn: Warn, numbering: Numbering | None, first: int
     ) -> None:
         self._path, self._name, self._numbering, self._first = path, name, numbering, first
+        self._watch = ChangeWatch(
+            name, info, warn, [COLOUR] * (info.layout.color == "yuv")
+        )  # each is converted by its own
         info = replace(info, fields="progressive")  # the layout stays interlaced, for converting chroma by field
         self.encoder = Encoder(codec, info, EncoderOptions(), warn)
         self._written = 0
 
-    def write_packet(self, packet: Any) -> None:
+    def write_packet(self, packet: Any, properties: Properties | None) -> None:
+        self._watch.see(packet.pts, properties)
         if self._numbering is None and self._written:
             raise too_many_frames(self._name)
         path = self._path / self._numbering.name(self._first + self._written) if self._numbering else self._path
+        info = self.encoder.info
+        image = with_tags(bytes(packet), self.encoder.name, info)
+        if self.encoder.name == "dpx":
+            image = dpx.with_fields(image, info.dpx_header, info.rate, info.timecode and info.timecode + self._written)
         with wrap_os_errors("write", self._name):
-            path.write_bytes(with_tags(bytes(packet), self.encoder.name, self.encoder.info))
+            path.write_bytes(image)
         self._written += 1

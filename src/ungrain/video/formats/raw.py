@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import re
-from fractions import Fraction
 from pathlib import Path
 
 from ungrain._errors import OptionError, UngrainError
 from ungrain._format import FLOAT_BITS, Color, Layout
+from ungrain.video.changes import ChangeWatch
 from ungrain.video.formats.packed import PackedSource, in_file_order
 from ungrain.video.formats.y4m_header import MAGIC, SUBSAMPLINGS
 from ungrain.video.handles import Handle, wrap_os_errors
-from ungrain.video.info import FULL_RANGE, UNSPECIFIED, Frame, HandleSink, PackedOutput, VideoInfo
-from ungrain.video.options import RAW_EXAMPLE, InputOptions
+from ungrain.video.info import FULL_RANGE, UNSPECIFIED, Frame, HandleSink, PackedOutput, VideoInfo, Warn
+from ungrain.video.options import RAW_EXAMPLE, InputOptions, parse_rate
 
 _FORMAT = re.compile(rf"(gray|gbrp|gbrap|yuv([aj]?)({'|'.join(SUBSAMPLINGS)})p)(?:8|(9|1[0-6]|f32)(?:le)?)?")
-_NTSC_RATES = [Fraction(whole * 1000, 1001) for whole in (24, 30, 48, 60, 120)]
 _RGB_MATRIX = 0
-_MAX_TERM = 2**31 - 1  # of a rate: what containers can hold
 
 
 def parse_raw(text: str) -> VideoInfo:
@@ -25,7 +23,7 @@ def parse_raw(text: str) -> VideoInfo:
     match = re.fullmatch(r"([0-9]{1,9})[x\u00d7]([0-9]{1,9}) *: *([^: ]+) *: *([^: ]+)", text.strip().lower())
     if not match:
         raise OptionError(f"raw must be WIDTHxHEIGHT:FORMAT:RATE, such as {RAW_EXAMPLE}, not {text!r}")
-    layout, rate = _parse_format(match[3], int(match[1]), int(match[2])), _parse_rate(match[4])
+    layout, rate = _parse_format(match[3], int(match[1]), int(match[2])), parse_rate(match[4], "a raw rate")
     matrix = _RGB_MATRIX if layout.color == "rgb" else UNSPECIFIED
     return VideoInfo(layout=layout, rate=rate, time_base=1 / rate, range=FULL_RANGE * layout.full_range, matrix=matrix)
 
@@ -42,17 +40,6 @@ def _parse_format(name: str, width: int, height: int) -> Layout:
     return Layout(width, height, color, bits, SUBSAMPLINGS[chroma or "444"], alpha, full_range=full_range)
 
 
-def _parse_rate(text: str) -> Fraction:
-    if re.fullmatch(r"[0-9]{1,10}(\.[0-9]{1,20}|/0*[1-9][0-9]{0,9})?", text):
-        rate = Fraction(text)
-        if "." in text:  # NTSC's rates have no exact decimal, so tools print them to any number of places
-            near = (ntsc for ntsc in _NTSC_RATES if abs(ntsc - rate) < Fraction(1, 200))
-            rate = next(near, rate.limit_denominator(10**6))
-        if rate and max(rate.numerator, rate.denominator) <= _MAX_TERM:
-            return rate
-    raise OptionError(f"a raw rate must be above 0, such as 24, 23.976 or 24000/1001, not {text!r}")
-
-
 def describe_raw(info: VideoInfo) -> str:
     """What `parse_raw` takes to read these frames back."""
     layout = info.layout
@@ -67,6 +54,8 @@ class RawSource(PackedSource):
     def __init__(self, path: Path, name: str, options: InputOptions) -> None:
         assert options.raw is not None
         info = parse_raw(options.raw)
+        if options.frame_rate not in (None, info.rate):
+            raise OptionError(f"--rate {options.rate} contradicts the rate in --raw {options.raw}")
         super().__init__(Handle(path, "r"), path, name, options, info)
         self._first_byte = 0
         if self._handle.is_regular:
@@ -102,14 +91,18 @@ class RawSource(PackedSource):
 
 
 class RawSink(HandleSink):
-    def __init__(self, path: Path, name: str, info: VideoInfo) -> None:
-        self._layout = info.layout
+    def __init__(self, path: Path, name: str, info: VideoInfo, warn: Warn) -> None:
+        self._layout, self._watch = info.layout, ChangeWatch("raw output", info, warn)
         if info.layout.color == "gray" and info.layout.alpha:
             raise UngrainError(f"{name} cannot hold gray with alpha, for which there is no planar format")
         super().__init__(path, name)
         if self._handle.is_regular and info.layout.color != "rgb":
             self.packed_as = PackedOutput(path, name)
 
+    def observe(self, frame: Frame) -> None:
+        self._watch.see(frame.pts, frame.properties)
+
     def write(self, frame: Frame) -> None:
+        self.observe(frame)
         with wrap_os_errors("write", self._name):
             self._handle.write(in_file_order(frame.planes, self._layout))

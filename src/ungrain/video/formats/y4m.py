@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from ungrain._errors import UngrainError
+from ungrain.video.changes import ChangeWatch
 from ungrain.video.convert import Conversion, nearest_layout
 from ungrain.video.formats.packed import LARGE_FRAME, PackedSource, in_file_order
 from ungrain.video.formats.y4m_header import MAGIC, MAX_HEADER, WRITABLE, format_header, parse_header
@@ -31,7 +32,7 @@ class Y4mSource(PackedSource):
         if not line.endswith(b"\n"):
             problem = f"is longer than {MAX_HEADER} bytes" if len(line) >= MAX_HEADER else "is cut short"
             raise UngrainError(f"{name} has a y4m header that {problem}")
-        super().__init__(handle, path, name, options, parse_header(line, name))
+        super().__init__(handle, path, name, options, parse_header(line, name, options.frame_rate))
         self._offsets: range | list[int] = []
         if handle.is_regular:
             self._offsets = self._find_frames(handle.position(), handle.size())
@@ -95,12 +96,17 @@ class Y4mSink(HandleSink):
     def __init__(self, path: Path, name: str, info: VideoInfo, warn: Warn) -> None:
         self._conversion = Conversion(info, nearest_layout(info.layout, WRITABLE))
         self._conversion.announce("y4m", warn)
-        self._header = format_header(self._conversion.info)
+        self._header = format_header(self._conversion.info, warn)
+        self._watch = ChangeWatch("y4m output", info, warn)
         super().__init__(path, name)
         if self._handle.is_regular and path != STANDARD_STREAM and self._conversion.info.layout == info.layout:
             self.packed_as = PackedOutput(path, name, self._header, MARKER)
 
+    def observe(self, frame: Frame) -> None:
+        self._watch.see(frame.pts, frame.properties)
+
     def write(self, frame: Frame) -> None:
+        self.observe(frame)
         views = in_file_order(self._conversion(frame.planes), self._conversion.info.layout)
         with wrap_os_errors("write", self._name):
             self._handle.write([memoryview(self._header + MARKER), *views])

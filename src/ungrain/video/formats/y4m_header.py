@@ -8,16 +8,17 @@ from fractions import Fraction
 
 from ungrain._errors import UngrainError
 from ungrain._format import Layout
-from ungrain.video.info import DEFAULT_RATE, FULL_RANGE, LIMITED_RANGE, VideoInfo, check_size
+from ungrain.video.info import DEFAULT_RATE, FULL_RANGE, LIMITED_RANGE, VideoInfo, Warn, check_size, join_words
+from ungrain.video.options import MAX_TERM
 
 MAGIC = b"YUV4MPEG2"
 MAX_HEADER = 4096
+_MAX_WRITTEN = 96  # with its newline: all that FFmpeg 5 reads. x264 takes 256.
 
 SUBSAMPLINGS = {"420": (1, 1), "422": (1, 0), "444": (0, 0), "411": (2, 0), "440": (0, 1), "410": (2, 2)}
 _SITINGS = {"jpeg": "center", "mpeg2": "left", "paldv": "topleft"}
 _FIELDS = {"t": "tff", "b": "bff"}
 _RANGES = {"LIMITED": LIMITED_RANGE, "FULL": FULL_RANGE}
-_MAX_TERM = 2**31 - 1  # of a ratio: what FFmpeg and the encoders can hold
 
 # What other tools can read, and so all that is written.
 WRITABLE = (
@@ -28,7 +29,8 @@ WRITABLE = (
 )
 
 
-def parse_header(line: bytes, name: str) -> VideoInfo:
+def parse_header(line: bytes, name: str, rate: Fraction | None = None) -> VideoInfo:
+    """`rate` overrules the header's."""
     words = [word.decode("latin-1") for word in line.split()[1:]]
     tags = {word[0]: word[1:] for word in words if word[0] != "X"}
     extras = [word for word in words if word[0] == "X"]
@@ -49,7 +51,7 @@ def parse_header(line: bytes, name: str) -> VideoInfo:
             raise bad(letter)
         top, bottom = int(match[1]), int(match[2] or 1)
         value = Fraction(top, bottom) if top and bottom else None
-        if value and max(value.numerator, value.denominator) > _MAX_TERM:
+        if value and max(value.numerator, value.denominator) > MAX_TERM:
             raise bad(letter)
         return value
 
@@ -61,7 +63,7 @@ def parse_header(line: bytes, name: str) -> VideoInfo:
     if tags.get("I", "p") not in ("p", "t", "b", "m", "?"):
         raise bad("I")
     levels = _RANGES.get(known.get("COLORRANGE", "").upper(), 0)
-    rate = ratio("F") or DEFAULT_RATE
+    rate = rate or ratio("F") or DEFAULT_RATE
     return VideoInfo(
         layout=replace(color[0], width=width, height=height, full_range=levels == FULL_RANGE),
         rate=rate,
@@ -85,22 +87,37 @@ def _parse_color(tag: str) -> tuple[Layout, str] | None:
     return None
 
 
-def format_header(info: VideoInfo) -> bytes:
-    layout, aspect = info.layout, info.aspect
+def format_header(info: VideoInfo, warn: Warn) -> bytes:
+    line, lost = _required_tags(info, MAX_TERM), []
+    if len(line) >= _MAX_WRITTEN:
+        line = _required_tags(info, 65535)
+        lost.append("the last digits of the rate and the pixel aspect")
+    for tag in info.y4m_tags:
+        if len(line) + len(tag) + 1 < _MAX_WRITTEN and tag.isprintable():
+            line += f" {tag}"
+        else:
+            lost.append(f"the tag {ascii(tag.partition('=')[0][:40])[1:-1]}")
+    if lost:
+        warn(f"y4m output leaves out {join_words(lost)}, or other programs could not read its header")
+    return line.encode("latin-1") + b"\n"
+
+
+def _required_tags(info: VideoInfo, max_term: int) -> str:
+    def ratio(value: Fraction) -> str:
+        small = max(min(value, 1 / value).limit_denominator(max_term), Fraction(1, max_term))
+        return "{}:{}".format(*(small if value < 1 else 1 / small).as_integer_ratio())
+
     words = [
         MAGIC.decode(),
-        f"W{layout.width}",
-        f"H{layout.height}",
-        f"F{info.rate.numerator}:{info.rate.denominator}",
+        f"W{info.layout.width}",
+        f"H{info.layout.height}",
+        f"F{ratio(info.rate)}",
         f"I{info.fields[0]}",
-        f"A{aspect.numerator}:{aspect.denominator}" if aspect else "A0:0",
-        f"C{_format_color(layout, info.siting)}",
+        f"A{ratio(info.aspect)}" if info.aspect else "A0:0",
+        f"C{_format_color(info.layout, info.siting)}",
         *(f"XCOLORRANGE={word}" for word, levels in _RANGES.items() if levels == info.range),
     ]
-    for tag in info.y4m_tags:
-        if len(" ".join([*words, tag])) < MAX_HEADER:
-            words.append(tag)
-    return " ".join(words).encode("latin-1") + b"\n"
+    return " ".join(words)
 
 
 def keeps_siting(info: VideoInfo) -> bool:

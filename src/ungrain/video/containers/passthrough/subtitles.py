@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from ungrain.video.containers.passthrough.track import Track, Window
+from ungrain.video.containers.passthrough.base import Track, Window
 from ungrain.video.ffmpeg import av
+from ungrain.video.info import Warn
 
 TEXT_CODECS = {"mp4": "mov_text", "mov": "mov_text", "webm": "webvtt", "matroska": "subrip"}
 _MILLISECOND = Fraction(1, 1000)
@@ -36,8 +37,8 @@ def is_text(stream: Any) -> bool:
 class ConvertedSubtitles(Track):
     """Plain text. MP4 shows one sample at a time, so lines that overlap are joined while they do."""
 
-    def __init__(self, source: Any, output: Any, codec: str, window: Window) -> None:
-        super().__init__(source, window)
+    def __init__(self, source: Any, output: Any, codec: str, window: Window, warn: Warn) -> None:
+        super().__init__(source, window, warn)
         self._decoder, self._codec = source.codec_context, codec
         if codec == "mov_text":
             # By way of a template, since only such a stream takes a description and starts no encoder.
