@@ -9,7 +9,8 @@ import torch
 
 from fitting.capture import Seen
 from fitting.clips import Clip
-from ungrain.filters.analysis.noise_model import CURVE_START, CURVE_STEP, SHARES_START
+from ungrain.filters.analysis.noise_kernels import REGIONS
+from ungrain.filters.analysis.noise_model import CURVE_START, CURVE_STEP, MAP, SHARES_START
 from ungrain.filters.collaborative.aggregate import WINDOW
 
 _DCT = np.cos(np.outer(np.arange(8), np.arange(0.5, 8)) * np.pi / 8)
@@ -67,6 +68,11 @@ def cut(seen: Seen, clean: Clip, noisy: Clip, plane: int, size: int, random: np.
         brightness = means[reference[:, 0], (reference[:, 1] + 3) >> 2, (reference[:, 2] + 3) >> 2]
     knots = np.maximum(1 - np.abs(brightness[:, None] / CURVE_STEP - np.arange(SHARES_START - CURVE_START)), 0)
     level = (models[:, CURVE_START:SHARES_START] * knots).sum(1)
+    by_row, by_column = (
+        np.maximum(1 - np.abs((at[:, None] * REGIONS / size - 0.5).clip(0, REGIONS - 1) - np.arange(REGIONS)), 0)
+        for at, size in ((reference[:, 1] + 4, rows), (reference[:, 2] + 4, columns))
+    )
+    level *= np.einsum("gy,gyx,gx->g", by_row, models[:, MAP].reshape(-1, REGIONS, REGIONS), by_column)
     bands = models[:, :CURVE_START].reshape(-1, 8, 8).swapaxes(1, 2).reshape(-1, 1, 64)
     sigma = torch.tensor(bands * level[:, None, None], dtype=torch.float32)
     share_of_loss = share[pixels] ** 4

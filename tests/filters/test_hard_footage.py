@@ -71,6 +71,15 @@ def test_repeated_frames_cost_under_a_decibel(order):
     assert psnr(clean[order], denoise(clip[order])) > psnr(clean, denoise(clip)) - 1
 
 
+def test_repeats_that_a_codec_changed_a_little_do_not_collapse_the_estimate():
+    order, random = np.arange(32) // 2, np.random.default_rng(3)
+    clip = noisy(pan(16, 128, 192, speed=3), 8)[order]
+    recoded = (random.random((16, 4, 6)) < 0.4).repeat(32, 1).repeat(32, 2)
+    clip[1::2] = noisy(clip[1::2], 1.6 * recoded)
+    removed = (clip.astype(float) - denoise(clip)).std((1, 2))
+    assert removed.min() > 0.8 * 8
+
+
 @pytest.mark.parametrize("share", [0.5, 0.8])
 def test_blocks_that_a_codec_froze_do_not_collapse_the_estimate(share):
     clip, random = noisy(pan(20, speed=0), 8), np.random.default_rng(2)

@@ -1,4 +1,4 @@
-"""`sample_noise`, `texture_threshold`, `weigh` and `join_chunks`."""
+"""`sample_noise`, `texture_threshold`, `weigh`, `join_chunks` and `weigh_regions`."""
 
 import numpy as np
 import pytest
@@ -15,6 +15,8 @@ from ungrain.filters.analysis.noise_kernels import (
     ESTIMATORS,
     MAX_GROUPS,
     RECORD,
+    REGION,
+    REGIONS,
     RESULT,
     SUMS,
     TEXTURE_BINS,
@@ -79,6 +81,7 @@ def test_sample_noise_records_and_counts_each_groups_textures_and_variances(back
             found = records[number, 1, view, : len(bins)]
             energies = np.stack([textures, variances], 1).reshape(-1, 128)
             assert np.abs(np.sqrt(found[:, :128]) - np.sqrt(energies)).max() < tolerances.COEFFICIENT
+            assert np.allclose(found[:, 129], found[:, :64].mean(1), 1e-5)
             assert np.array_equal(found[:, 128].view(np.int32), bins)
             assert np.array_equal(counts[number, 1, view], plain.histogram(textures, bins))
 
@@ -88,17 +91,20 @@ def test_texture_threshold_finds_the_quantile_counts_the_groups_and_clears_the_h
     counts[0, :5] = 0
     counts[0, 1, 0] = counts[0, 2, -1] = MAX_GROUPS
     counts[0, 3, [9, 70]], counts[0, 4, [9, 70]] = (3, 57), (3, 58)  # exactly the quiet share, and just under it
+    quantiles = np.array([0.05, 0.25])
     histogram = backend.to_device(counts.astype(np.int32))
     thresholds, results = backend.buffer(2 * BRIGHTNESS_BINS * 4), backend.buffer(3 * RESULT * 4)
-    Launcher(backend).prepare(kernels.texture_threshold)(Grid(BRIGHTNESS_BINS, 2, 1), histogram, thresholds, results, 1)
-    assert np.array_equal(backend.to_host(thresholds, np.float32), plain.texture_threshold(counts).ravel())
+    Launcher(backend).prepare(kernels.texture_threshold)(
+        Grid(BRIGHTNESS_BINS, 2, 1), histogram, backend.to_device(quantiles.astype(np.float32)), thresholds, results, 1
+    )
+    assert np.array_equal(backend.to_host(thresholds, np.float32), plain.texture_threshold(counts, quantiles).ravel())
     assert np.array_equal(
         backend.to_host(results, np.float32).reshape(3, -1), np.pad(counts.sum(2), [(1, 0), (SUMS, 0)])
     )
     assert not backend.to_host(histogram).any()
 
 
-@pytest.mark.parametrize("sizes", [(1, MAX_GROUPS), (MAX_GROUPS // CHUNKS, 333)])
+@pytest.mark.parametrize("sizes", [((1, 1), (64, 32)), ((8, 8), (9, 37))])
 def test_weigh_and_join_chunks_sum_a_planes_groups_and_none_beyond_them(backend, random, sizes):
     slots, launcher = 3 * ESTIMATORS, Launcher(backend)  # the third is the first plane again, at the next site
     thresholds = 2.0 ** random.uniform(-12, 16, (slots, BRIGHTNESS_BINS)).astype(np.float32)
@@ -113,6 +119,27 @@ def test_weigh_and_join_chunks_sum_a_planes_groups_and_none_beyond_them(backend,
     results = backend.to_host(results, np.float32).reshape(-1, RESULT)
     assert not any(others.any() for others in (results[0], results[:, SUMS:]))
     for slot, found in enumerate(results[1:, :SUMS]):
-        own = np.s_[slot, : sizes[slot // ESTIMATORS % 2]]
+        own = np.s_[slot, : np.prod(sizes[slot // ESTIMATORS % 2])]
         expected = plain.weigh(records[own][:, :64], records[own][:, 64:128], bins[own], thresholds[slot])
         np.testing.assert_allclose(found, expected.ravel(), tolerances.WEIGHTED_SUM)
+
+
+def test_weigh_regions_averages_each_regions_groups_by_the_estimator_that_has_enough(backend, random):
+    sizes = np.array([(60, 34), (5, 17)], np.int32)  # the second leaves some regions empty
+    thresholds = 2.0 ** random.uniform(0, 4, (3, ESTIMATORS, BRIGHTNESS_BINS)).astype(np.float32)
+    records = 2 ** random.uniform(0, 6, (3, ESTIMATORS, MAX_GROUPS, RECORD)).astype(np.float32)
+    records[..., 129] = records[..., :64].mean(-1)
+    bins = records[..., 128].view(np.int32)
+    bins[:] = random.integers(-1, BRIGHTNESS_BINS, bins.shape)
+    bins[:, 0][random.random((3, MAX_GROUPS)) < 0.5] = -1
+    regions = backend.buffer(4 * REGIONS**2 * REGION * 4)
+    inputs = map(backend.to_device, (records, thresholds, sizes))
+    Launcher(backend).prepare(kernels.weigh_regions)(Grid(REGIONS**2, 3, 1), *inputs, len(sizes), regions, 1)
+    regions = backend.to_host(regions, np.float32).reshape(4, -1, REGION)
+    assert not regions[0].any()
+    for plane, found in enumerate(regions[1:]):
+        own = records[plane]
+        expected = plain.weigh_regions(
+            own[..., :64], own[..., 64:128], bins[plane], thresholds[plane], *sizes[plane % 2]
+        )
+        np.testing.assert_allclose(found, expected, tolerances.WEIGHTED_SUM)

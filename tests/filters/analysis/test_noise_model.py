@@ -19,7 +19,7 @@ def sums(variance, texture=None, groups=100):
 
 
 def fitted(temporal, spatial):
-    model = fit(np.array([[temporal, spatial]]))
+    model = fit(np.array([[temporal, spatial]]), np.array([False]))
     return model[0, :CURVE_START], model[0, CURVE_START:SHARES_START], overall_sigma(model)[0]
 
 

@@ -25,7 +25,7 @@ from tests.filters.support import (
     scattered_groups,
     stored,
 )
-from ungrain.filters.analysis.noise_model import CURVE_START, MODEL_FLOATS
+from ungrain.filters.analysis.noise_model import CURVE, MAP, MODEL_FLOATS
 from ungrain.filters.analysis.tracks import PatchGrid, grid_table
 from ungrain.filters.collaborative import gain as gains
 from ungrain.filters.collaborative.aggregate import CHANGE_SCALE, MAX_CHANGE
@@ -77,7 +77,7 @@ class Case:
         self.groups[:, 0, :, :, :2] = self.groups[:, 0, :, :1, :2]  # a row of true tracks, whose bands can be quiet
         self.brightness = extremes(random, (COUNT, height // 2 + 1, width // 2 + 1)).astype(np.uint8)
         self.models = random.uniform(0.7, 1.3, (2 * len(GRIDS), MODEL_FLOATS)).astype(np.float32)
-        self.models[:, CURVE_START:] *= noise
+        self.models[:, CURVE] *= noise
 
     def launched(self, backend, group_size=None, **variant):
         """The two rings of sums."""
@@ -93,7 +93,13 @@ class Case:
             *(*ring_of(backend, self.noisy, form.noisy).at(FIRST), form.noisy.scale),
             *(*ring_of(backend, self.guide, form.guide).at(FIRST), form.guide.scale),
             *ring_of(backend, self.brightness).whole(FIRST),
-            *(*(self.subsampling or (0, 0)), int(self.subsampling is not None), self.aggregation_radius),
+            *(
+                *(self.subsampling or (0, 0)),
+                int(self.subsampling is not None),
+                8 / 29,
+                8 / 21,
+                self.aggregation_radius,
+            ),
             *(changes.at(FIRST)[0], *weights.at(FIRST)),
         )
         return read(changes), read(weights)
@@ -107,9 +113,9 @@ class Case:
             noisy, guide = (np.array([block(clip[grid.frame + t], x, y) for x, y, t in group]) for clip in clips)
             corner = group[grid.members.index(grid.frame), :2]
             level = luma_beneath(brightness[grid.frame], *corner, self.subsampling) if chroma else noisy.mean()
-            model = self.models[grid.model + 1]
+            model, place = self.models[grid.model + 1], (at[2] * 8 / 29, at[1] * 8 / 21)
             results = plain.shrink(
-                form.gain, form.noise_threshold, noisy, guide, model, level, chroma, len(grid.members)
+                form.gain, form.noise_threshold, noisy, guide, model, level, place, chroma, len(grid.members)
             )
             for (x, y, distance), change, weight in zip(group, *results, strict=True):
                 if abs(distance) <= self.aggregation_radius:
@@ -173,6 +179,7 @@ def test_every_variant_that_tuning_may_choose_gives_the_same_bits(backend, form)
 
 def test_units_that_add_to_the_same_pixels_at_once_lose_nothing(backend):
     case = Case(FORMS["guided"])
+    case.models[:, MAP] = 1  # the copies lie in further rows of the grid
     once = np.array(case.launched(backend))
     case.groups = np.tile(case.groups, (1, 200, 1, 1, 1))
     assert np.array_equal(case.launched(backend), once * np.int32(200))

@@ -3,7 +3,14 @@
 import numpy as np
 
 from tests.filters.plain.frames import bands_of, dct_matrix, near
-from ungrain.filters.analysis.noise_kernels import BRIGHTNESS_BINS, MIN_TEXTURE, TEXTURE_BINS, TEXTURE_QUANTILE
+from ungrain.filters.analysis.noise_kernels import (
+    BRIGHTNESS_BINS,
+    MIN_TEXTURE,
+    MIN_UNFROZEN,
+    REGION,
+    REGIONS,
+    TEXTURE_BINS,
+)
 
 # The temporal bands that give the reading, by the number of members. The others give the doubt.
 READ = {2: [1], 3: [2], 4: [3], 5: [3, 4], 6: [4, 5], 7: [5, 6], 8: [4, 6, 7]}
@@ -55,9 +62,9 @@ def histogram(textures, bins):
     return counts
 
 
-def texture_threshold(counts):
+def texture_threshold(counts, quantiles):
     """The middle of the bin that holds the quantile."""
-    rank = (counts.cumsum(-1) / np.maximum(counts.sum(-1, keepdims=True), 1) >= TEXTURE_QUANTILE).argmax(-1)
+    rank = (counts.cumsum(-1) / np.maximum(counts.sum(-1, keepdims=True), 1) >= quantiles[:, None, None]).argmax(-1)
     return (TEXTURE_EDGES[rank] + TEXTURE_EDGES[rank + 1]) / 2
 
 
@@ -69,3 +76,20 @@ def weigh(textures, variances, bins, thresholds):
         weights = np.clip(thresholds[bin_] / textures[own].astype(float), 1e-4, 1.5) ** 6
         sums[bin_] = [(weights * term).sum(0) for term in (1, variances[own], textures[own])]
     return sums
+
+
+def weigh_regions(textures, variances, bins, thresholds, columns, rows):
+    """A row for each region. The first four arguments have the two estimators on their first axis."""
+    down, across = ((2 * np.arange(size) + 1) * REGIONS // (2 * size) for size in (rows, columns))
+    places, regions = (down[:, None] * REGIONS + across).ravel(), np.zeros((REGIONS**2, REGION))
+    for place, region in enumerate(regions):
+        usable = [np.flatnonzero((places == place) & (each[: len(places)] >= 0)) for each in bins]
+        spatial = int(len(usable[0]) < np.float32(MIN_UNFROZEN) * len(usable[1]))
+        own = spatial, usable[spatial]
+        if len(usable[spatial]):
+            relative = textures[own] / thresholds[spatial, bins[own], None].astype(float)
+            weights = np.clip(max(relative.mean(1).min(), 1) / relative, 1e-4, 1) ** 3
+            variance, texture = (np.average(each[own], 0, weights) for each in (variances, textures))
+            shares = np.bincount(bins[own], weights.sum(1), BRIGHTNESS_BINS) / weights.sum()
+            region[:-4] = [*variance, *shares, texture[1:].sum(), weights.mean(1).sum(), len(weights), spatial]
+    return regions

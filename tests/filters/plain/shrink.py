@@ -3,7 +3,8 @@
 import numpy as np
 
 from tests.filters.plain.frames import bands_of, dct_matrix, near, patches_of
-from ungrain.filters.analysis.noise_model import CURVE_START, CURVE_STEP, SHARES_START
+from ungrain.filters.analysis.noise_kernels import REGIONS
+from ungrain.filters.analysis.noise_model import CURVE, CURVE_START, CURVE_STEP, MAP
 from ungrain.filters.collaborative.gain import ENERGY_FLOOR, LEVELS, MEAN_ENERGY, WEIGHT_OCTAVES
 
 
@@ -37,10 +38,20 @@ def _outputs(network, inputs, bands):
     return values.clip(0, 1)
 
 
-def shrink(gain, noise_threshold, patches, guide_patches, model, brightness, chroma, members):
-    """Each member's change in 8-bit units, and its weight. `model` is a row as `noise_model` describes."""
-    curve = model[CURVE_START:SHARES_START]
+def local_sigma(model, brightness, x, y):
+    """`x` and `y` are fractions of the plane's size. The three may be arrays."""
+    curve, regions = model[CURVE], model[MAP].reshape(REGIONS, REGIONS)
+    by_column, by_row = (
+        np.maximum(1 - np.abs(np.clip(np.asarray(at)[..., None] * REGIONS - 0.5, 0, REGIONS - 1) - range(REGIONS)), 0)
+        for at in (x, y)
+    )
     level = np.interp(np.clip(brightness, 0, 255), np.arange(len(curve)) * CURVE_STEP, curve)
+    return level * (by_row @ regions * by_column).sum(-1)
+
+
+def shrink(gain, noise_threshold, patches, guide_patches, model, brightness, place, chroma, members):
+    """Each member's change in 8-bit units, and its weight. `model` is a row as `noise_model` describes."""
+    level = local_sigma(model, brightness, *place)
     sigmas = model[:CURVE_START].reshape(8, 8).astype(float) * level
     noisy, guide = (
         np.tensordot(dct_matrix(), bands_of(each), 1) / sigmas

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from ungrain.filters.analysis import noise_kernels as kernels
 from ungrain.filters.analysis import noise_model
 from ungrain.filters.analysis.motion import Motion
+from ungrain.filters.analysis.regions import Mapper
 from ungrain.filters.analysis.scenes import Scenes
 from ungrain.filters.analysis.tracks import GRID_BYTES, MEMBERS, Matching, PatchGrid, Tracker, grid_table, track_margin
 from ungrain.filters.core.launcher import Grid, Launcher
@@ -63,16 +65,18 @@ class _Sampler:
         self._thresholds = backend.buffer(slots * kernels.BRIGHTNESS_BINS * 4)
         self._partial = backend.buffer(slots * kernels.CHUNKS * kernels.SUMS * 4)
         self._transforms = backend.to_device(kernels.temporal_transforms())
-        self._sizes = backend.to_device(np.array([tracker.groups_a_grid for tracker in trackers], np.int32))
+        self._sizes = backend.to_device(np.array([tracker.launch_grid(1)[:2] for tracker in trackers], np.int32))
+        quantiles = [kernels.TEXTURE_QUANTILES[plane.chroma] for plane in planes] * measurements
+        self._quantiles = backend.to_device(np.array(quantiles, np.float32))
         self._sample = launcher.prepare(kernels.sample_noise, element=planes[0].samples.element)
-        self._texture_threshold, self._weigh, self._join = map(
-            launcher.prepare, (kernels.texture_threshold, kernels.weigh, kernels.join_chunks)
+        self._texture_threshold, self._weigh, self._join, self._weigh_regions = map(
+            launcher.prepare, (kernels.texture_threshold, kernels.weigh, kernels.join_chunks, kernels.weigh_regions)
         )
 
     def clear(self) -> None:
         self._backend.zero(self._counts)
 
-    def run(self, grids: list[PatchGrid], results: Buffer, first_slot: int) -> None:
+    def run(self, grids: list[PatchGrid], results: Buffer, regions: Buffer, first_plane: int) -> None:
         first, planes = grids[0].frame, len(self._planes)
         grids = [grid._replace(model=number * planes) for number, grid in enumerate(grids)]
         self._backend.upload(self._grids, grid_table(grids, first))
@@ -92,12 +96,26 @@ class _Sampler:
                 self._records,
                 self._counts,
             )
-        slots = len(grids) * planes * kernels.ESTIMATORS
+        slots, first_slot = len(grids) * planes * kernels.ESTIMATORS, first_plane * kernels.ESTIMATORS
         self._texture_threshold(
-            Grid(kernels.BRIGHTNESS_BINS, slots, 1), self._counts, self._thresholds, results, first_slot
+            Grid(kernels.BRIGHTNESS_BINS, slots, 1),
+            self._counts,
+            self._quantiles,
+            self._thresholds,
+            results,
+            first_slot,
         )
         self._weigh(Grid(8, slots, kernels.CHUNKS), self._records, self._thresholds, self._sizes, planes, self._partial)
         self._join(Grid(kernels.SUMS // LANES, slots, 1), self._partial, results, first_slot)
+        self._weigh_regions(
+            Grid(kernels.REGIONS**2, len(grids) * planes, 1),
+            self._records,
+            self._thresholds,
+            self._sizes,
+            planes,
+            regions,
+            first_plane,
+        )
 
 
 class Noise(HostStream[NDArray[np.float32]]):
@@ -122,6 +140,9 @@ class NoiseEstimator(Stage):
     def __init__(self, noisy: Sequence[Picture], motion: Motion, scenes: Scenes, sigma: float | None) -> None:
         self._noisy, self._motion, self._scenes = noisy, motion, scenes
         self._shape = (len(noisy), kernels.ESTIMATORS, kernels.RESULT)
+        self._regions_shape = (len(noisy), kernels.REGIONS**2, kernels.REGION)
+        self._mapper = Mapper([each.plane for each in noisy], [_spacing(each.plane) for each in noisy])
+        self._chroma = np.array([each.plane.chroma for each in noisy])
         given = None if sigma is None else noise_model.white([sigma * each.plane.noise_gain for each in noisy])
         self.output = Noise(given)
         around = (_MARGIN, BLOCK - 1 + _MARGIN)
@@ -137,14 +158,15 @@ class NoiseEstimator(Stage):
         self._sampler = None
         if self.output.given is None:
             self._sampler = _Sampler(launcher, self._noisy, self._motion, self._measurements_a_launch)
-        self._measurement_bytes = math.prod(self._shape) * 4
-        self._results: Readback[list[_Measurement]] = Readback(
-            launcher.backend, (batch + BLOCK) * self._measurement_bytes
-        )
+        self._sizes = [math.prod(shape) * 4 for shape in (self._shape, self._regions_shape)]
+        self._results: list[Readback[list[_Measurement]]] = [
+            Readback(launcher.backend, (batch + BLOCK) * size) for size in self._sizes
+        ]
 
     def reset(self, cuts: Container[int]) -> None:
-        self._results.discard()
-        self._recent: list[NDArray[np.float32]] = []
+        for each in self._results:
+            each.discard()
+        self._recent: list[tuple[NDArray[np.float32], NDArray[np.float32]]] = []  # results and regions
         if self._sampler:
             self._sampler.clear()
 
@@ -161,8 +183,9 @@ class NoiseEstimator(Stage):
         ]
         for at in range(0, len(measurements), self._measurements_a_launch):
             grids = [measurement.grid for measurement in measurements[at : at + self._measurements_a_launch]]
-            self._sampler.run(grids, self._results.buffer, at * self._shape[0] * kernels.ESTIMATORS)
-        self._results.send(measurements, len(measurements) * self._measurement_bytes)
+            self._sampler.run(grids, self._results[0].buffer, self._results[1].buffer, at * len(self._noisy))
+        for each, size in zip(self._results, self._sizes, strict=True):
+            each.send(measurements, len(measurements) * size)
 
     def _measurements(self, number: int, clip: range) -> list[_Measurement]:
         block = range(number * BLOCK, (number + 1) * BLOCK)
@@ -178,15 +201,19 @@ class NoiseEstimator(Stage):
 
     def _collect(self) -> None:
         """Fit the measurements of the last `run`, waiting for them if need be."""
-        for measurements, data in self._results.receive():
-            pooled = data.view(np.float32).reshape(-1, *self._shape).copy()
-            for measurement, result in zip(measurements, pooled, strict=True):
+        for (measurements, data), (_, by_region) in zip(*(each.receive() for each in self._results), strict=True):
+            results = data.view(np.float32).reshape(-1, *self._shape).copy()
+            regions = by_region.view(np.float32).reshape(-1, *self._regions_shape).copy()
+            pools = []
+            for measurement, result, region in zip(measurements, results, regions, strict=True):
                 earlier = [] if self._scenes.starts_scene(measurement.frames.start) else self._recent[-_POOLED:]
-                self._recent = [*earlier, result.copy()]
-                for each in earlier:
-                    result += each
-            models = noise_model.fit(pooled.reshape(-1, *self._shape[1:]))  # all at once, since NumPy's calls are dear
-            for measurement, model in zip(
-                measurements, models.reshape(len(measurements), self._shape[0], -1), strict=True
-            ):
+                self._recent = [*earlier, (result, region)]
+                pools.append(self._recent)
+            # All at once, since NumPy's calls are dear.
+            summed = np.concatenate([reduce(np.add, (result for result, _ in pool)) for pool in pools])
+            models = noise_model.fit(summed, np.tile(self._chroma, len(pools))).reshape(
+                len(pools), len(self._noisy), -1
+            )
+            self._mapper.refine(models, [[region for _, region in pool] for pool in pools])
+            for measurement, model in zip(measurements, models, strict=True):
                 self.output.items.update(dict.fromkeys(measurement.frames, model))

@@ -11,6 +11,8 @@ tuned by hand on the clips of docs/quality.md. Levels under 24 and over 228 are 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -24,17 +26,26 @@ from ungrain.lanes import LANES, Float, Int, Local, Memory, Value, Variable
 
 ESTIMATORS = 2
 BRIGHTNESS_BINS = 16
-TEXTURE_BINS = 128  # four an octave, from MIN_DOUBT up
+TEXTURE_BINS = 128  # four an octave, from MIN_TEXTURE up
 MIN_TEXTURE = 2.0**-12
-TEXTURE_QUANTILE = 0.05  # groups below this quantile of texture weigh no more, so that a few odd ones cannot rule
+# Groups below a quantile of texture weigh no more, so that a few odd ones cannot rule. For each estimator, in luma
+# and in chroma: JPEG wipes the noise from many blocks of a still's chroma, which has little texture to mistake for it.
+TEXTURE_QUANTILES = ((0.05, 0.08), (0.05, 0.3))
+MIN_UNFROZEN = 0.4  # the share of groups that the temporal estimator needs
 MAX_GROUPS = 2048  # in one plane in one measurement
 CHUNKS = 32
+REGIONS = 12  # each way. Halves, thirds and quarters of the frame end where regions do.
 
 # A histogram *slot* is one estimator of one plane in one measurement. Sizes are in words.
-RECORD = 136  # a group's 64 textures, 64 variances, and brightness bin (-1 if it is of no use)
+RECORD = 136  # a group's 64 textures, 64 variances, brightness bin (-1 if it is of no use) and mean texture
 HISTOGRAM = BRIGHTNESS_BINS * TEXTURE_BINS
 SUMS = BRIGHTNESS_BINS * 3 * 64  # of weights, weighted variances and weighted textures
 RESULT = SUMS + BRIGHTNESS_BINS  # then the number of groups in each bin
+# A region has 64 variances, the share of each brightness in them, then four facts: the texture summed over the bands,
+# the weight of its groups, their number, and which estimator was used.
+REGION_SHARES = 64
+REGION_FACTS = REGION_SHARES + BRIGHTNESS_BINS
+REGION = REGION_FACTS + LANES
 
 _TRANSFORM = 80
 _MIN_BITS = (127 - 12) << 23
@@ -91,6 +102,7 @@ def _record(records: Memory, at: Value, counts: Memory, slot: Value, textures: l
         records.store_row(at + u * 8, texture + MIN_TEXTURE)
     records.view("int32")[at + 128] = bin_
     mean = lanes.fma(lanes.sum_across(total(textures)), 1 / 64, MIN_TEXTURE)
+    records[at + 129] = mean
     rank = lanes.clamp((mean.bits() - _MIN_BITS) >> 21, 0, TEXTURE_BINS - 1)
     with lanes.when(bin_ >= 0):
         counts.view("int32").add(slot * HISTOGRAM + bin_ * TEXTURE_BINS + rank, 1)
@@ -172,20 +184,32 @@ def sample_noise(
 
 @lanes.kernel
 def texture_threshold(
-    top: Int, columns: Int, count: Int, counts: Memory, thresholds: Memory, results: Memory, first: Int
+    top: Int,
+    columns: Int,
+    count: Int,
+    counts: Memory,
+    quantiles: Memory,
+    thresholds: Memory,
+    results: Memory,
+    first: Int,
 ) -> None:
-    """For one slot and brightness: the texture at `TEXTURE_QUANTILE`, and the number of groups. Clears the counts."""
+    """For one slot and brightness: the texture at the slot's quantile, and the number of groups. Clears the counts."""
     histogram, start = counts.view("int32"), lanes.unit() * TEXTURE_BINS
     groups = lanes.sum_across(total([histogram.row(start + at) for at in range(0, TEXTURE_BINS, LANES)])).to_float()
+    quantile = quantiles[lanes.unit() // BRIGHTNESS_BINS]
     seen, rank = Variable(0), Variable(0)
     for at in lanes.loop(TEXTURE_BINS // LANES):
         row = histogram.row(start + at * LANES)
         histogram.store_row(start + at * LANES, 0)
         for lane in range(LANES):
             seen.value += lanes.from_lane(row, lane)
-            rank.value += lanes.where(seen.value.to_float() < groups * TEXTURE_QUANTILE, 1, 0)
+            rank.value += lanes.where(seen.value.to_float() < groups * quantile, 1, 0)
     thresholds[lanes.unit()] = (_MIN_BITS + ((2 * rank.value + 1) << 20)).from_bits()
     results[(first + lanes.unit() // BRIGHTNESS_BINS) * RESULT + SUMS + lanes.unit() % BRIGHTNESS_BINS] = groups
+
+
+def _grid_size(sizes: Memory, plane: Value) -> tuple[Value, Value]:
+    return sizes.view("int32")[2 * plane], sizes.view("int32")[2 * plane + 1]
 
 
 @lanes.kernel
@@ -198,8 +222,8 @@ def weigh(
     for place in lanes.loop(BRIGHTNESS_BINS * 3):
         sums[place] = 0.0
     first = chunk * (MAX_GROUPS // CHUNKS)
-    size = sizes.view("int32")[slot // ESTIMATORS % planes]
-    for group in lanes.loop(first, lanes.minimum(first + MAX_GROUPS // CHUNKS, size)):
+    grid_columns, grid_rows = _grid_size(sizes, slot // ESTIMATORS % planes)
+    for group in lanes.loop(first, lanes.minimum(first + MAX_GROUPS // CHUNKS, grid_columns * grid_rows)):
         at = (slot * MAX_GROUPS + group) * RECORD
         found = records.view("int32")[at + 128]
         texture, variance, bin_ = records.row(at + u * 8), records.row(at + 64 + u * 8), lanes.maximum(found, 0)
@@ -217,3 +241,71 @@ def join_chunks(top: Int, columns: Int, count: Int, partial: Memory, results: Me
     place, slot, _ = locate(top, columns, count)
     joined = total([partial.row((slot * CHUNKS + chunk) * SUMS + place * LANES) for chunk in range(CHUNKS)])
     results.store_row((first + slot) * RESULT + place * LANES, joined)
+
+
+@lanes.kernel
+def weigh_regions(
+    top: Int,
+    columns: Int,
+    count: Int,
+    records: Memory,
+    thresholds: Memory,
+    sizes: Memory,
+    planes: Int,
+    regions: Memory,
+    first: Int,
+) -> None:
+    """Average one region's groups, with weights that fall with texture from the flattest in the region."""
+    region, plane, _ = locate(top, columns, count)
+    grid_columns, grid_rows = _grid_size(sizes, plane % planes)
+    left, right, upper, lower = (
+        ((place + step) * size + REGIONS // 2 - 1) // REGIONS
+        for place, size in ((region % REGIONS, grid_columns), (region // REGIONS, grid_rows))
+        for step in (0, 1)
+    )
+
+    def groups(slot: Value) -> Iterator[tuple[Value, Value, Value]]:
+        """The record, brightness bin and texture threshold of each group that is of use."""
+        for row in lanes.loop(upper, lower):
+            for column in lanes.loop(left, right):
+                at = (slot * MAX_GROUPS + row * grid_columns + column) * RECORD
+                bin_ = records.view("int32")[at + 128]
+                with lanes.when(bin_ >= 0):
+                    yield at, bin_, thresholds[slot * BRIGHTNESS_BINS + bin_]
+
+    numbers, flattest = [Variable(0.0), Variable(0.0)], [Variable(1e30), Variable(1e30)]
+    for estimator, (number, least) in enumerate(zip(numbers, flattest, strict=True)):
+        for at, _, threshold in groups(plane * ESTIMATORS + estimator):
+            number.value += 1.0
+            least.value = lanes.minimum(least.value, records[at + 129] / threshold)
+    spatial = numbers[0].value < MIN_UNFROZEN * numbers[1].value
+    used, floor = (lanes.where(spatial, pair[1].value, pair[0].value) for pair in (numbers, flattest))
+
+    weights, variances, textures = ([Variable(0.0, varying=True) for _ in range(8)] for _ in range(3))
+    shares = [Variable(0.0, varying=True) for _ in range(BRIGHTNESS_BINS // LANES)]
+    for at, bin_, threshold in groups(plane * ESTIMATORS + lanes.where(spatial, 1, 0)):
+        own = []
+        for u in range(8):
+            texture = records.row(at + u * 8)
+            ratio = lanes.clamp(lanes.maximum(floor, 1.0) * threshold / texture, 1e-4, 1.0)
+            own.append(ratio * ratio * ratio)
+            weights[u].value += own[u]
+            variances[u].value += own[u] * records.row(at + 64 + u * 8)
+            textures[u].value += own[u] * texture
+        weight = lanes.sum_across(total(own))
+        for part, share in enumerate(shares):
+            share.value += lanes.where(lanes.lane() + part * LANES == bin_, weight, 0.0)
+
+    start, lane = ((first + plane) * REGIONS**2 + region) * REGION, lanes.lane()
+    scales = [1.0 / (each.value + 1e-20) for each in weights]
+    weight = lanes.sum_across(total([each.value for each in weights]))
+    for u in range(8):
+        regions.store_row(start + u * 8, variances[u].value * scales[u])
+    for part, share in enumerate(shares):
+        regions.store_row(start + REGION_SHARES + part * LANES, share.value / (weight + 1e-20))
+    means = [each.value * scale for each, scale in zip(textures, scales, strict=True)]
+    texture = lanes.sum_across(total([lanes.where(lane == 0, 0.0, means[0]), *means[1:]]))
+    facts = (lane & 0).to_float()
+    for place, fact in enumerate((texture, weight * (1 / 64), used, lanes.where(spatial, 1.0, 0.0))):
+        facts = lanes.where(lane == place, fact, facts)
+    regions.store_row(start + REGION_FACTS, facts)

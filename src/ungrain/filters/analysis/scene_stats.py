@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ungrain.filters.analysis.noise_model import MODEL_FLOATS, overall_sigma, strengthened
+from ungrain.filters.analysis.noise_model import MAP_START, MODEL_FLOATS, overall_sigma, strengthened
 from ungrain.filters.core.planes import Plane
 
 
@@ -18,6 +18,11 @@ class Scene:
     end: int  # excluded
     model: NDArray[np.float32]  # the mean of its frames' noise models: a row for each colour plane
     continues: bool = False  # whether no cut is at its start, only the start of a range
+
+    def __post_init__(self) -> None:
+        if self.model.shape[-1] == MAP_START:  # as version 0.1 stored it, with no map
+            flat = np.ones((len(self.model), MODEL_FLOATS - MAP_START), np.float32)
+            object.__setattr__(self, "model", np.hstack([self.model, flat]))
 
     @property
     def sigma(self) -> tuple[float, ...]:

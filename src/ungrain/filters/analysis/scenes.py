@@ -26,6 +26,9 @@ CUT_REACH = 3  # differences each way that a cut is judged against
 _LEVEL = 2  # of the pyramid: coarse enough that noise hides little
 _CELL = PATCH << _LEVEL
 _WINDOW = 16
+# In old film that x264 coded with repeats, a repeat changes up to 0.3 of the cells, by 1/50 of a step or less.
+_MAX_RECODED = 0.7
+_MIN_STEP = 6
 
 
 def _activity(rows: list[Value]) -> Value:
@@ -165,10 +168,21 @@ class Scenes(HostStream[Difference]):
             cut = this is None or frame in self.marks
             if this and not cut:
                 cut = this.may_be_cut and is_cut(this, self._nearby(frame, -1), self._nearby(frame, 1))
-                if not (cut or this.is_repeat):
+                if not (cut or self.repeats(frame)):
                     self._ordinary.add(frame)
             self._cuts[frame] = cut
         return cut
+
+    def repeats(self, frame: int) -> bool:
+        """Whether this frame shows the same picture as the one before, though a codec may have coded it again.
+
+        Fresh noise changes nearly every cell. A copy changes few, and by far less than the true steps around it.
+        """
+        this = self.items[frame]
+        if this.is_repeat or this.changed > _MAX_RECODED * this.cells:
+            return this.is_repeat
+        steps = [each.change for side in (-1, 1) for each in self._nearby(frame, side)]
+        return sum(step > _MIN_STEP * this.change for step in steps) >= 2  # one alone could be a cut
 
     def _nearby(self, frame: int, direction: int) -> list[Difference]:
         found = (self.items.get(frame + direction * step) for step in range(1, CUT_REACH + 1))
@@ -189,9 +203,8 @@ class Scenes(HostStream[Difference]):
         """This frame, and the nearest copy of each other picture in `shot`, in order."""
         if self._ordinary.issuperset(shot[1:]):
             return list(shot)
-        differences = self.items
-        before = [each for each in range(shot.start, frame) if not differences[each + 1].is_repeat]
-        return [*before, frame, *(each for each in range(frame + 1, shot.stop) if not differences[each].is_repeat)]
+        before = [each for each in range(shot.start, frame) if not self.repeats(each + 1)]
+        return [*before, frame, *(each for each in range(frame + 1, shot.stop) if not self.repeats(each))]
 
 
 class SceneDetector(Stage):

@@ -18,6 +18,7 @@ from ungrain.filters.collaborative.shrink import shrink
 from ungrain.filters.core.launcher import Constants, Launcher
 from ungrain.filters.core.pictures import Picture
 from ungrain.filters.core.planes import Plane
+from ungrain.filters.core.rings import PATCH
 from ungrain.filters.core.stage import Read, Stage, Step, overlap, widened
 from ungrain.runtime import Accelerator, Buffer
 
@@ -149,6 +150,8 @@ class CollaborativePass(Stage):
             *self.analysis.motion.brightness.whole(first),
             *noisy.plane.shift,
             int(noisy.plane.chroma),
+            PATCH / noisy.width,
+            PATCH / noisy.height,
             self.scatter,
             sums.changes.at(first)[0],
             *sums.weights.at(first),

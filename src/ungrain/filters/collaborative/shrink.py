@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 
 from ungrain import lanes
 from ungrain.filters.analysis.motion import luma_beneath
-from ungrain.filters.analysis.noise_model import CURVE_START, CURVE_STEP, MODEL_FLOATS
+from ungrain.filters.analysis.noise_model import MODEL_FLOATS, local_sigma
 from ungrain.filters.analysis.tracks import MEMBERS, GridRow, group_index, members_of
 from ungrain.filters.collaborative.aggregate import CHANGE_SCALE, MAX_CHANGE, WINDOW, lane_window
 from ungrain.filters.collaborative.gain import ENERGY_FLOOR, LEVELS, MEAN_ENERGY, Gain, Network, rough_log
@@ -142,13 +142,6 @@ def _shrink_bands(shrinker: _Shrinker, noisy: Local, guide: Local, unrolled: boo
         _set_band(noisy, MEMBERS - 1, change)
 
 
-def _noise_at(models: Memory, start: Value, brightness: Value) -> Value:
-    position = lanes.clamp(brightness, 0.0, 255.0) * (1 / CURVE_STEP)
-    knot = position.truncate()
-    low, high = (models[start + CURVE_START + knot + step] for step in (0, 1))
-    return lanes.fma(high - low, position - knot.to_float(), low)
-
-
 @lanes.kernel
 def shrink(
     top: Int,
@@ -169,6 +162,8 @@ def shrink(
     shift_x: Int,
     shift_y: Int,
     chroma: Int,
+    tile_width: Float,
+    tile_height: Float,
     aggregation_radius: Int,
     changes: Memory,
     weights: Memory,
@@ -186,6 +181,7 @@ def shrink(
     """Filter one group. `aggregate` says what the two sums hold.
 
     Luma's noise follows the group's own mean, and chroma's the luma beneath it, from a level of the pyramid.
+    A tile's size is given as a share of the plane's.
     `unrolled` keeps the group in registers, at the price of longer code. `skipping` branches around the MLP for a
     band under `noise_threshold`, where otherwise its answer is ignored. `prefetching` fetches the sums meanwhile.
     """
@@ -202,7 +198,13 @@ def shrink(
     under = luma_beneath(Frames(brightness, brightness_descriptor), frame, position, (shift_x, shift_y), grid.place)
     own = lanes.from_lane(total([group[member * 8] for member in range(MEMBERS)]), 0) * (noisy_scale / 512.0)
     model_start = (model + grid.model) * MODEL_FLOATS
-    level = _noise_at(models, model_start, lanes.where(chroma == 1, under, own))
+    level = local_sigma(
+        models,
+        model_start,
+        lanes.where(chroma == 1, under, own),
+        column.to_float() * tile_width,
+        row.to_float() * tile_height,
+    )
 
     def sigmas(u: Value | int) -> tuple[Value, Value]:
         """The noise in these bands, and the scale that makes the spatial transform orthonormal."""

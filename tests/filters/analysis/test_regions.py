@@ -1,0 +1,59 @@
+"""The noise map, on generated clips."""
+
+import numpy as np
+import pytest
+
+from tests.filters.clips import denoise, noisy, pan, psnr, scenes, texture
+from tests.filters.plain.shrink import local_sigma
+from ungrain.filters.analysis.noise_model import MAP, MAP_START, coarseness, white
+from ungrain.filters.analysis.scene_stats import Scene
+
+Y, X = np.mgrid[0:1:144j, 0:1:192j]
+INSET = (X > 0.5) & (X < 0.92) & (Y > 0.08) & (Y < 0.58)
+FAST = {"preset": "veryfast"}
+
+
+def measured(clip, x, y):
+    return local_sigma(scenes(clip, **FAST)[0].model[0], 120, x, y)
+
+
+def test_shaded_corners_are_measured_and_cleaned_like_even_noise_of_their_size():
+    clean, sigma = pan(12, 144, 192), 4 + 16 * ((X - 0.5) ** 2 + (Y - 0.5) ** 2)
+    clip, corners = noisy(clean, sigma), sigma > 9
+    assert measured(clip, [0.5, 0.08, 0.92], [0.5, 0.08, 0.92]) == pytest.approx([4, 9.6, 9.6], rel=0.25)
+    control = denoise(noisy(clean, 10), **FAST)
+    assert psnr(clean[:, corners], denoise(clip, **FAST)[:, corners]) > psnr(clean[:, corners], control[:, corners]) - 1
+
+
+@pytest.mark.parametrize("where", [X > 0.5, INSET], ids=["split", "inset"])
+@pytest.mark.parametrize(("inside", "outside"), [(12, 3), (3, 12), (10, 0), (0, 10)])
+def test_each_part_of_a_split_screen_is_cleaned_by_what_it_holds(where, inside, outside):
+    clean = pan(12, 144, 192)
+    result = denoise(noisy(clean, np.where(where, inside, outside)), **FAST)
+    for part, sigma in ((np.s_[:, 30:66, 120:156], inside), (np.s_[:, :, :60], outside)):
+        alone = denoise(noisy(clean, sigma), **FAST)
+        assert psnr(clean[part], result[part]) > min(psnr(clean[part], alone[part]) - 1, 45)
+
+
+@pytest.mark.parametrize("frames", [1, 12])
+@pytest.mark.parametrize("speed", [0, 1])
+def test_a_textured_region_is_not_read_as_noisy(frames, speed):
+    fine = texture(4 * 144, 4 * 204, 3)[::4, ::4] - 120 + 8 * np.random.default_rng(0).standard_normal((144, 204))
+    fine = np.stack([fine[:, speed * frame :][:, :192] for frame in range(frames)])
+    fine = (fine + np.roll(fine, 1, 1) + np.roll(fine, 1, 2)) / 3
+    clip = noisy(pan(frames, 144, 192, speed=speed, contrast=15) + fine * INSET, 5)
+    assert scenes(clip, **FAST)[0].model[0, MAP] == pytest.approx(1, abs=0.1)
+
+
+def test_a_stills_coarse_noise_is_measured():
+    grain = np.random.default_rng(0).standard_normal((1, 144, 192))
+    for axis in (1, 2):
+        grain = grain + 0.5 * (np.roll(grain, 1, axis) + np.roll(grain, -1, axis))
+    (scene,) = scenes(noisy(pan(1, 144, 192, contrast=20) + 7 * grain / grain.std(), 0), **FAST)
+    assert scene.sigma[0] == pytest.approx(7, rel=0.2)
+    assert coarseness(scene.model)[0] > 0.4
+    assert coarseness(white([7]))[0] == pytest.approx(0, abs=1e-6)
+
+
+def test_a_model_that_was_stored_with_no_map_gets_a_flat_one():
+    assert np.array_equal(Scene(0, 1, white([3, 2])[:, :MAP_START]).model, white([3, 2]))
