@@ -7,7 +7,7 @@ from typing import Unpack
 try:
     import vapoursynth as vs
 except ModuleNotFoundError as error:
-    error.add_note("pip install 'ungrain[vapoursynth]', on Python 3.12 or later")
+    error.add_note('pip install "ungrain[vapoursynth]", on Python 3.12 or later')
     raise
 
 from ungrain._errors import OptionError

@@ -123,3 +123,14 @@ def test_only_buffers_that_need_atomics_get_them_and_only_divergent_code_gets_na
     assert "shuffle(own, lane, 2)" in source
     assert "atomic" not in print_wgsl(traced(lambda memory, number: memory.view("uint8").store_row(0, number)), 16)
     assert "atomic" in print_wgsl(traced(lambda memory, number: memory.view("uint8").store(0, number)), 16)
+
+
+def test_without_subgroups_one_lane_stores_for_the_unit_and_only_trading_needs_barriers():
+    @lanes.kernel
+    def number(target: lanes.Memory, *, trades: bool):
+        target.view("int32")[lanes.unit()] = lanes.sum_across(lanes.lane()) if trades else lanes.unit()
+
+    assert "if ((lane == 0)) { p0[" in print_wgsl(number.trace(trades=True), 1, subgroups=False)
+    assert "Barrier" not in print_wgsl(number.trace(trades=False), 16, subgroups=False)
+    with pytest.raises(ValueError, match="one unit"):
+        print_wgsl(number.trace(trades=True), 16, subgroups=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import io
 import os
 import re
 import sys
@@ -12,6 +13,7 @@ from importlib import import_module
 
 from ungrain._errors import OptionError, UngrainError
 from ungrain._memory import memory_advice, prepare_for_limits, with_limit_note
+from ungrain.cli import windows
 from ungrain.cli.interrupts import Interrupts
 from ungrain.cli.messages import say
 
@@ -36,6 +38,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None:  # the process is ours
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         _reserve_closed_streams()
+        if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it cannot encode every name
+            sys.stdout.reconfigure(errors="backslashreplace")
+        if sys.platform == "win32":
+            words = list(map(windows.tidy, words))
     with Interrupts() as interrupts, warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
         try:

@@ -10,7 +10,7 @@ from ungrain.cli.progress import Display
 from ungrain.filters.options import Options
 from ungrain.jobs.positions import Position
 from ungrain.jobs.spec import Job, Listener
-from ungrain.jobs.workers.startup import start_backend
+from ungrain.jobs.workers.startup import PendingBackend
 
 NOISY, DENOISED, COMPARISON = Path("demo-noisy.y4m"), Path("demo-denoised.y4m"), Path("demo-compare.mp4")
 PAGE = Path("demo-preview.html")
@@ -32,7 +32,7 @@ def command(*, choice: DeviceSpec, overwrite: Overwrite = False, quiet: Quiet = 
     The clip, the result, a video of both side by side and a preview page are left in the current folder.
     """
 
-    backend = start_backend(choice)
+    backend = PendingBackend(choice)
 
     # For start-up time: the device opens while these load.
     import numpy as np

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM: unwind if that is quick, and leave anyway if it is not."""
+"""Ctrl-C, Ctrl-Break and SIGTERM: unwind if that is quick, and leave anyway if it is not."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import Any, NoReturn, Self
 from ungrain.cli.messages import say
 
 _GRACE_SECONDS = 1.2
-_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 
 
 class Interrupts:
@@ -71,6 +71,16 @@ class Interrupts:
         if received:
             self._number = received[0]
             time.sleep(_GRACE_SECONDS)
-            if sys.stderr.isatty():
-                os.write(2, b"\r\x1b[K\x1b[?25h")  # the progress bar hid the cursor
+            if "rich.progress" in sys.modules:
+                _clear_progress_bar()
             self.leave()
+
+
+def _clear_progress_bar() -> None:
+    """Through Rich, since Windows' older console shows escape codes as text."""
+    from rich.console import Console  # for start-up time
+    from rich.control import Control
+    from rich.segment import ControlType
+
+    erase = Control(ControlType.CARRIAGE_RETURN, (ControlType.ERASE_IN_LINE, 2))
+    Console(file=sys.__stderr__).control(erase, Control.show_cursor(True))

@@ -10,7 +10,7 @@ from ungrain.cli.flags import COMMON, Frames, Overwrite, Quiet, flag
 from ungrain.cli.progress import Display
 from ungrain.jobs.positions import clock_time
 from ungrain.jobs.span import Span
-from ungrain.jobs.workers.startup import start_backend
+from ungrain.jobs.workers.startup import PendingBackend
 from ungrain.video.options import InputOptions, path_of
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def command(
     """
 
     span = Span() if frames is None else Span.parse(frames)
-    backend = start_backend(choice)
+    backend = PendingBackend(choice)
 
     # For start-up time: the device opens while these load.
     from ungrain.jobs.tools.measure import measure

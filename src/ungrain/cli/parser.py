@@ -1,6 +1,7 @@
 """Turning a command's function into a parser, with its shared flags and its help."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import typer
 from typer.core import TyperCommand
 
 from ungrain._device_spec import DeviceSpec
-from ungrain.cli import COMMANDS
+from ungrain.cli import COMMANDS, windows
 from ungrain.cli.filter_flags import filter_flags
 from ungrain.cli.flags import OTHER, PANELS, device_flags, encoder_flags, input_flags
 from ungrain.filters.options import Options
@@ -24,6 +25,12 @@ GROUPS: dict[type, Callable[..., Any]] = {
 
 class _Command(TyperCommand):
     """Help in plain text under headings: Rich takes longer to import than --help may take in all."""
+
+    def invoke(self, ctx: Any) -> Any:
+        inputs = next((each for each in self.params if each.param_type_name == "argument"), None)
+        if sys.platform == "win32" and inputs and (given := ctx.params[inputs.name]):
+            ctx.params[inputs.name] = windows.expand_one(given) if inputs.nargs == 1 else windows.expand_all(given)
+        return super().invoke(ctx)
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[tuple[str, str]]] = {title: [] for title in ("Arguments", *PANELS)}

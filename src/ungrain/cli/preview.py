@@ -9,7 +9,7 @@ from ungrain.cli.flags import COMMON, Overwrite, Quiet, flag
 from ungrain.cli.progress import Display
 from ungrain.filters.options import Options
 from ungrain.jobs.positions import Position
-from ungrain.jobs.workers.startup import start_backend
+from ungrain.jobs.workers.startup import PendingBackend
 from ungrain.video.options import InputOptions, path_of
 
 
@@ -36,7 +36,7 @@ def command(
     """
 
     positions = [Position.parse(place) for places in at or () for place in places.strip().removesuffix(",").split(",")]
-    backend = start_backend(choice)
+    backend = PendingBackend(choice)
 
     # For start-up time: the device opens while these load.
     from ungrain.jobs.tools.preview.making import Preview, write_preview

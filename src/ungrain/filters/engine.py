@@ -148,6 +148,8 @@ class Engine:
         self._outputs = FramePool(backend, self.output_layout)
         self._log = SceneLog(chain.analysis.planes if chain.analysis else [])
         self._runs = 0
+        if not self.launcher.on_cpu:  # while another device can still take its place
+            self.launcher.wait_until_compiled()
 
     def reuse(self, frames: int | None) -> bool:
         """Get ready for another job of this length, or return False if a new engine would do it faster."""

@@ -95,8 +95,7 @@ class FrameFilter:
     def _engine(self, as_fields: bool) -> Engine:
         if as_fields not in self._engines:
             layout = replace(self._source.info.layout, interlaced=as_fields)
-            loan = self._context.engines.lend(self._context.backend(), layout, self._job.options, self._expected)
-            self._engines[as_fields] = self._loans.enter_context(loan)
+            self._engines[as_fields] = self._context.borrow(self._loans, layout, self._job.options, self._expected)
         return self._engines[as_fields]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import hashlib
+import itertools
 import os
 import shutil
 import sys
@@ -14,7 +15,12 @@ from pathlib import Path
 from typing import Self
 
 from ungrain._errors import UngrainError
+from ungrain.jobs.locks import Lock, Taken
 from ungrain.video.handles import wrap_os_errors
+
+# Seconds between attempts. On Windows, virus scanners and indexers hold a new file for a moment.
+_RENAME_PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8) if sys.platform == "win32" else ()
+_MAX_KEPT_STEM = 50  # characters of up to 4 bytes, so that the name stays within 255
 
 _unfinished: set[AtomicOutput] = set()
 
@@ -25,12 +31,13 @@ def discard_unfinished() -> None:
         output.discard()
 
 
-def _identity(path: Path) -> tuple[int, int] | None:
+def _identity(path: Path) -> tuple[int, int] | str | None:
     try:
         status = path.stat()
     except OSError:
         return None
-    return status.st_dev, status.st_ino
+    # Some network and cloud drives on Windows give every file the number 0.
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.normcase(os.path.realpath(path))
 
 
 def check_targets(targets: Iterable[Path], inputs: Iterable[Path], *, overwrite: bool) -> None:
@@ -58,6 +65,14 @@ def remove_folder(path: Path) -> None:
         if path.exists():
             time.sleep(pause)
             shutil.rmtree(path, ignore_errors=True)
+
+
+def replace_file(old: Path, new: Path) -> None:
+    for pause in _RENAME_PAUSES:
+        with contextlib.suppress(PermissionError):
+            return os.replace(old, new)
+        time.sleep(pause)
+    return os.replace(old, new)
 
 
 def flush_to_disk(descriptor: int) -> None:
@@ -95,38 +110,41 @@ class AtomicOutput:
         self._name, self._overwrite, self._is_folder = name or str(target), overwrite, folder
         self.target = Path(os.path.realpath(target))  # a link stays, and what it points to is replaced
         self.path = hidden_beside(target, "partial")
-        self._lock: int | None = None
+        self._lock: Lock | None = None
         with wrap_os_errors("write", self._name):
             with contextlib.suppress(FileNotFoundError):
                 os.lstat(self.target)  # a name that is too long fails here, and not after the work
             try:
-                self._create()
-            except FileExistsError:
-                self._take_lock()
-                self._remove()
-                self._create()
-            self._take_lock()
+                self._reserve()
+            except BaseException:
+                self._release_lock()
+                raise
         _unfinished.add(self)
 
     def commit(self, inputs: Iterable[Path] = ()) -> None:
-        """Put the file on the disk, then give it its real name. A folder's files go beside the target."""
+        """Put the file on the disk, then give it its real name. A folder's files go beside the target.
+
+        What cannot take its name is kept under another, which the error gives.
+        """
         with wrap_os_errors("write", self._name):
             if not self._is_locked_file():
                 raise UngrainError(f"another run has taken over {self._name}, or its unfinished file was removed")
             moves = {self.path: self.target}
             if self._is_folder:
-                moves = {file: self.target.with_name(file.name) for file in self.path.iterdir()}
+                moves = {file: self.target.with_name(file.name) for file in sorted(self.path.iterdir())}
             for temporary in moves:
-                with temporary.open("rb+") as file:  # Windows flushes only a file that is open for writing
+                # Windows flushes only a file that is open for writing, and refuses that while a scanner has it.
+                with contextlib.suppress(PermissionError), temporary.open("rb+") as file:
                     flush_to_disk(file.fileno())
-            check_targets(moves.values(), inputs, overwrite=self._overwrite)  # they may have appeared meanwhile
-            for temporary, target in moves.items():
-                with contextlib.suppress(OSError):
-                    shutil.copymode(target, temporary)
-                os.replace(temporary, target)
+            try:
+                check_targets(moves.values(), inputs, overwrite=self._overwrite)  # they may have appeared meanwhile
+                _rename_all(moves)
+            except UngrainError as error:
+                what = "the images that are not in place are" if self._is_folder else "the finished output is"
+                raise UngrainError(f"{error}; {what} kept {self._keep()}") from None
+            if not self._is_folder:
+                _unfinished.discard(self)
             _flush_folder(self.target.parent)  # or the name could be lost, after the parts are gone
-        if not self._is_folder:
-            _unfinished.discard(self)
 
     def discard(self) -> None:
         if self in _unfinished:
@@ -154,33 +172,65 @@ class AtomicOutput:
         else:
             self.path.unlink()
 
-    def _take_lock(self) -> None:
-        if sys.platform == "win32":  # which itself refuses to remove a file that is being written
-            return
-        import fcntl  # not on every platform
-
-        self._release_lock()
-        self._lock = os.open(self.path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    def _reserve(self) -> None:
+        if sys.platform == "win32":  # whose lock does not need the file
+            self._take_lock()
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            is_taken = False
-        except OSError as error:  # any other error is from a file system without locks
-            is_taken = error.errno == errno.EWOULDBLOCK
-        if is_taken or not self._is_locked_file():
-            self._release_lock()
-            raise UngrainError(f"another run is writing {self._name}")
+            self._create()
+        except FileExistsError:
+            if sys.platform != "win32":
+                self._take_lock()
+            self._remove()
+            self._create()
+        if sys.platform != "win32":
+            self._take_lock()
+
+    def _keep(self) -> str:
+        """Move the finished work out of the way of the next run, and say where it is."""
+        _unfinished.discard(self)
+        stem, suffix = self.target.stem[:_MAX_KEPT_STEM], self.target.suffix
+        if self._is_folder:
+            stem, suffix = "images", ""
+        labels = itertools.chain(["kept"], (f"kept-{number}" for number in itertools.count(2)))
+        paths = (self.target.with_name(f"{stem}.{label}{suffix}") for label in labels)
+        try:
+            replace_file(self.path, kept := next(itertools.filterfalse(os.path.lexists, paths)))
+        except OSError:
+            return f"as {self.path}: rename that before you run the job again"
+        with contextlib.suppress(OSError):
+            _flush_folder(kept.parent)
+        return f"{'in' if self._is_folder else 'as'} {kept}"
+
+    def _take_lock(self) -> None:
+        self._release_lock()
+        try:
+            self._lock = Lock(self.path)
+        except Taken:
+            raise UngrainError(f"another run is writing {self._name}") from None
 
     def _is_locked_file(self) -> bool:
-        """False once a run that started at the same moment, or that cannot see our lock, has taken the name."""
-        if self._lock is None:
-            return True
-        status = os.fstat(self._lock)
-        return _identity(self.path) == (status.st_dev, status.st_ino)
+        return self._lock is None or self._lock.is_held()
 
     def _release_lock(self) -> None:
         lock, self._lock = self._lock, None
         if lock is not None:
-            os.close(lock)
+            lock.release()
+
+
+def _rename_all(moves: dict[Path, Path]) -> None:
+    """One that is refused, such as an image that a viewer has open, does not stop the others."""
+    refusals: list[UngrainError] = []
+    for temporary, target in moves.items():
+        with contextlib.suppress(OSError):
+            shutil.copymode(target, temporary)
+        try:
+            with wrap_os_errors("write", str(target)):
+                (os.replace if refusals else replace_file)(temporary, target)
+        except UngrainError as error:
+            refusals.append(error)
+    if refusals:
+        cause = " (is it open in another program, or read-only?)" if sys.platform == "win32" else ""
+        raise UngrainError(f"{refusals[0]}{cause}")
 
 
 class SideFile(AtomicOutput):

@@ -22,7 +22,7 @@ from ungrain.jobs.span import Span
 from ungrain.jobs.spec import Job, Listener
 from ungrain.jobs.workers.context import WorkerContext
 from ungrain.video.formats.raw import describe_raw
-from ungrain.video.handles import STANDARD_STREAM, wrap_os_errors
+from ungrain.video.handles import STANDARD_STREAM, is_terminal, wrap_os_errors
 from ungrain.video.info import FULL_RANGE, Sink, Source, Trim, VideoInfo
 from ungrain.video.numbering import Numbering
 from ungrain.video.opening import is_stream, open_sink, open_source, output_suffix, warn_of_bare_video
@@ -144,7 +144,7 @@ class Run(ABC):
             return self._open_images(source, info, IMAGE_CODECS[suffix], total)
         path, name = job.target, "standard output" if job.target == STANDARD_STREAM else str(job.target)
         if path == STANDARD_STREAM:
-            if os.isatty(1):
+            if is_terminal(1):
                 raise UngrainError("standard output is a terminal: pipe it into a program, or name a file")
             if os.path.isfile("/dev/stdout"):
                 check_targets([Path("/dev/stdout")], source.files(), overwrite=True)

@@ -11,7 +11,7 @@ from typing import ClassVar
 from ungrain.lanes._ir import LANES, Kind, Op, Spread, Trace
 
 READS = frozenset({"load", "load_row", "load_quad", "block", "sad"})
-_WRITES = frozenset({"store", "store_row", "atomic_add", "add_row"})
+WRITES = frozenset({"store", "store_row", "atomic_add", "add_row"})
 _BUTTERFLY = (1, 2, 4)
 
 
@@ -36,7 +36,7 @@ class Printer(ABC):
         self._blocks: dict[tuple[Op, bool], list[str]] = {}
         self._sads: dict[Op, list[Op]] = defaultdict(list)
         for op in trace.walk():
-            if op.code in READS or op.code in _WRITES:
+            if op.code in READS or op.code in WRITES:
                 self.accesses[memory_of(op).detail].append(op)
             if op.code == "sad":
                 self._sads[op.args[0]].append(op)

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from ungrain.lanes._ir import LANES, Element, Kind, Op, Spread, Trace
-from ungrain.lanes._printer import READS, Printer
+from ungrain.lanes._printer import READS, WRITES, Printer, memory_of
 
 _TYPES = {Kind.BOOL: "bool", Kind.INT: "i32", Kind.FLOAT: "f32", None: "u32"}
 
@@ -23,17 +23,31 @@ _EXCEEDS = "fn exceeds(a: u32, b: u32) -> u32 { return ((a & ~b) + (((a ^ ~b) & 
 _TILE_PITCH = LANES + 1
 
 
+def needs_barriers(trace: Trace) -> bool:
+    """Whether, without subgroups, a unit's lanes must wait for each other: to trade values, or to share an element."""
+    ops = list(trace.walk())
+    read = {memory_of(op).detail for op in ops if op.code in READS}
+    return any(
+        op.code in ("permute", "from_lane", "reduce", "transpose", "sad")
+        or (op.code == "store_row" and op.detail.size < 4)
+        or (op.code in WRITES and op.spread is not Spread.LANE and memory_of(op).detail in read)
+        for op in ops
+    )
+
+
 def print_wgsl(
     trace: Trace, group_size: int, *, subgroups: bool = True, packed_dot: bool = False, shared_memory: bool = False
 ) -> str:
     """Source for workgroups of `group_size` units.
 
     Without subgroups, values cross lanes through workgroup memory. A workgroup must then be a single unit, so that all
-    of it meets each barrier. With them, `shared_memory` sends transposes that way wherever all units take one path.
+    of it meets each barrier, unless `needs_barriers` says that there are none. With subgroups,
+    `shared_memory` sends transposes that way wherever all units take one path.
     """
-    if not subgroups and group_size != 1:
+    one_unit = not subgroups and needs_barriers(trace)
+    if one_unit and group_size != 1:
         raise ValueError("without subgroups a workgroup is one unit")
-    printer = _WgslPrinter(trace, subgroups, packed_dot, shared_memory)
+    printer = _WgslPrinter(trace, subgroups, packed_dot, shared_memory, one_unit)
     printer.print_body(trace.body)
     fields, buffers, unpacked = ["first: u32", "stop: u32"], list[str](), []
     for at, parameter in enumerate(trace.parameters):
@@ -50,7 +64,7 @@ def print_wgsl(
     inputs = "@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32"
     if subgroups:
         inputs += ", @builtin(subgroup_invocation_id) member: u32"
-    tiles = printer.meets or not subgroups
+    tiles = printer.meets or one_unit
     head = [
         f"// {trace.name}",
         f"struct Arguments {{ {', '.join(fields)} }}",
@@ -60,7 +74,7 @@ def print_wgsl(
         _EXCEEDS,
         f"@compute @workgroup_size({group_size * LANES}) fn main({inputs}) {{",
     ]
-    within_group = " + (thread >> 3u)" if subgroups else ""  # FXC must see that a workgroup takes one path
+    within_group = "" if one_unit else " + (thread >> 3u)"  # FXC must see that a workgroup takes one path
     opening = [
         "let lane = i32(thread & 7u);",
         f"let number = given.first + group.x * {group_size}u{within_group};",
@@ -109,7 +123,7 @@ class _WgslPrinter(Printer):
         "from_bits": "bitcast<f32>({0})",
     }
 
-    def __init__(self, trace: Trace, subgroups: bool, packed_dot: bool, shared_memory: bool) -> None:
+    def __init__(self, trace: Trace, subgroups: bool, packed_dot: bool, shared_memory: bool, one_unit: bool) -> None:
         super().__init__(trace)
         self.hoisted: list[str] = []
         self.atomic = {at for at, ops in self.accesses.items() if any(map(_needs_atomics, ops))}
@@ -118,7 +132,7 @@ class _WgslPrinter(Printer):
         reads_back = any(trace.parameters[at].written for at in self._read)  # a shadow would race with its unit
         # Whether several units meet at barriers.
         self.meets = subgroups and shared_memory and not reads_back and _transposes_in_step(trace.body)
-        self._subgroups = subgroups
+        self._subgroups, self._one_unit = subgroups, one_unit
         self._packed_dot = packed_dot
         self._constants: dict[str, str] = {}
         self._locals: dict[Op, str] = {}
@@ -234,7 +248,7 @@ class _WgslPrinter(Printer):
         if self.meets and op.code.startswith("store"):
             conditions = ["live", *(f"({each})" for each in conditions)]
         self.line(f"if ({' & '.join(conditions)}) {{ {statement} }}" if conditions else statement)
-        if not self._subgroups and op.args[0].detail in self._read:
+        if self._one_unit and op.args[0].detail in self._read:
             self.line("storageBarrier();")
 
     def _assign(self, op: Op, index: str, word: str) -> str:
@@ -245,7 +259,8 @@ class _WgslPrinter(Printer):
         index, bit = self._place(op)
         value = f"bitcast<u32>({self.name(op.args[2])})"
         conditions = [self.name(each) for each in op.args[3:] if not (each.code == "constant" and each.detail)]
-        if op.spread is not Spread.LANE:  # FXC refuses a store that several threads make to one place (X3694)
+        # FXC, which has no subgroups, refuses a store that several threads make to one place (X3694).
+        if op.spread is not Spread.LANE and (op.detail.size < 4 or not self._subgroups):
             conditions.append("(lane == 0)")
         if op.detail.size == 4:
             self._write(op, self._assign(op, index, value), conditions)

@@ -4,7 +4,7 @@ from ungrain.lanes._cuda import ENTRY_PREFIX, print_cuda
 from ungrain.lanes._ir import Element, Kind, Op, Parameter, Spread
 from ungrain.lanes._llvm import LOCK_BYTES, LOCK_COUNT, print_llvm
 from ungrain.lanes._llvm_builder import Builder, Register, float_constant, function_text, integer
-from ungrain.lanes._wgsl import print_wgsl
+from ungrain.lanes._wgsl import needs_barriers, print_wgsl
 
 __all__ = [
     "ENTRY_PREFIX",
@@ -20,6 +20,7 @@ __all__ = [
     "float_constant",
     "function_text",
     "integer",
+    "needs_barriers",
     "print_cuda",
     "print_llvm",
     "print_wgsl",

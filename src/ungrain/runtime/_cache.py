@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-import tempfile
 import time
 import warnings
 from collections.abc import Callable
@@ -31,13 +30,13 @@ def cache_folder() -> Path | None:
 def write_atomically(path: Path, data: bytes) -> None:
     """Other processes see the old file or the new, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, partial = tempfile.mkstemp(dir=path.parent, suffix=".partial")
+    partial = path.with_name(f"{os.urandom(8).hex()}.partial")  # on Windows, tempfile retries a refusal for hours
     try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
+        partial.write_bytes(data)
         os.replace(partial, path)
     except BaseException:
-        Path(partial).unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            partial.unlink()
         raise
 
 

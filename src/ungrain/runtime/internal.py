@@ -5,7 +5,7 @@ from ungrain.runtime._cache import cache_folder
 from ungrain.runtime._convolution.chain import Chain, Plan, Step, best_form, input_bytes, operand_bytes, output_bytes
 from ungrain.runtime._convolution.layers import Convolution, Operands, Operation, Size
 from ungrain.runtime._interop import cuda_backend_of
-from ungrain.runtime._probing.open import pass_over
+from ungrain.runtime._probing.open import is_lost, is_passed_over, pass_over
 from ungrain.runtime._selectors import named_accelerators
 
 __all__ = [
@@ -23,6 +23,8 @@ __all__ = [
     "cuda_backend_of",
     "describe_bytes",
     "input_bytes",
+    "is_lost",
+    "is_passed_over",
     "named_accelerators",
     "operand_bytes",
     "output_bytes",

@@ -6,7 +6,7 @@ import contextlib
 import errno
 import io
 import os
-import select
+import selectors
 import stat
 import sys
 import threading
@@ -17,7 +17,9 @@ from ungrain._errors import UngrainError
 
 STANDARD_STREAM = Path("-")
 _PIPE_BYTES = 1 << 20  # the most that Linux grants without privileges; the default 64 KiB halves the speed
-_POLL_MS = 100
+_POLL_SECONDS = 0.1
+# On macOS, neither poll nor kqueue reports the end of a named pipe. Elsewhere poll is better: it takes any descriptor.
+_Selector = selectors.SelectSelector if sys.platform == "darwin" else getattr(selectors, "PollSelector", None)
 
 
 @contextlib.contextmanager
@@ -30,6 +32,16 @@ def wrap_os_errors(action: str, name: str) -> Iterator[None]:
     except OSError as error:
         cause = "the disk is full" if error.errno == errno.ENOSPC else error.strerror or str(error)
         raise UngrainError(f"cannot {action} {name}: {cause[:1].lower()}{cause[1:]}") from None
+
+
+def is_terminal(descriptor: int) -> bool:
+    if sys.platform == "win32" and os.isatty(descriptor):  # which is true of NUL too
+        import ctypes  # for start-up time
+        import msvcrt  # not on every platform
+
+        handle = ctypes.c_void_p(msvcrt.get_osfhandle(descriptor))
+        return bool(ctypes.windll.kernel32.GetConsoleMode(handle, ctypes.byref(ctypes.c_uint32())))
+    return os.isatty(descriptor)
 
 
 def _after(views: list[memoryview], count: int) -> list[memoryview]:
@@ -52,15 +64,15 @@ class Handle:
         self.is_regular = stat.S_ISREG(kind)
         self._cancelled = False
         self._lock = threading.Lock()
-        self._poll = None
+        self._selector: selectors.BaseSelector | None = None
         if sys.platform == "linux" and stat.S_ISFIFO(kind):
             import fcntl  # not on every platform
 
             with contextlib.suppress(OSError):
                 fcntl.fcntl(self.fd, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-        if sys.platform != "win32" and (stat.S_ISFIFO(kind) or stat.S_ISSOCK(kind)):
-            self._poll = select.poll()
-            self._poll.register(self.fd, select.POLLIN if mode == "r" else select.POLLOUT)
+        if sys.platform != "win32" and _Selector and (stat.S_ISFIFO(kind) or stat.S_ISSOCK(kind)):
+            self._selector = _Selector()
+            self._selector.register(self.fd, selectors.EVENT_READ if mode == "r" else selectors.EVENT_WRITE)
             if not standard:  # the mode of a standard stream is shared with other programs
                 os.set_blocking(self.fd, False)
 
@@ -98,16 +110,32 @@ class Handle:
         while views:
             self._wait()
             with contextlib.suppress(BlockingIOError):
-                count = os.write(self.fd, views[0]) if sys.platform == "win32" else os.writev(self.fd, views)
-                views = _after(views, count)
+                views = _after(views, self._write_some(views))
 
     def cancel(self) -> None:
         self._cancelled = True
+        if sys.platform == "win32" and not self.is_regular:  # which cannot poll a pipe, but can end a call on one
+            import ctypes  # for start-up time
+            import msvcrt  # not on every platform
+
+            with contextlib.suppress(OSError, ValueError):  # closed meanwhile
+                ctypes.windll.kernel32.CancelIoEx(ctypes.c_void_p(msvcrt.get_osfhandle(self._file.fileno())), None)
 
     def close(self) -> None:
         self._file.close()
 
+    def _write_some(self, views: list[memoryview]) -> int:
+        if sys.platform != "win32":
+            return os.writev(self.fd, views)
+        try:
+            return os.write(self.fd, views[0])
+        except OSError as error:  # Windows reports a closed pipe as an invalid argument
+            is_closed = error.errno == errno.EINVAL and not self.is_regular and not self._cancelled
+            raise BrokenPipeError if is_closed else error from None
+
     def _wait(self) -> None:
-        while self._poll and not self._poll.poll(_POLL_MS):
+        while self._selector and not self._selector.select(_POLL_SECONDS):
             if self._cancelled:
                 raise OSError(errno.ECANCELED, "cancelled")
+        if sys.platform == "win32" and self._cancelled and not self.is_regular:
+            raise OSError(errno.ECANCELED, "cancelled")

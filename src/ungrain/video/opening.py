@@ -10,7 +10,7 @@ from ungrain.video import dpx
 from ungrain.video.formats.raw import RawSink, RawSource
 from ungrain.video.formats.y4m import Y4mSink, Y4mSource
 from ungrain.video.formats.y4m_header import MAGIC, keeps_siting
-from ungrain.video.handles import STANDARD_STREAM, Handle, wrap_os_errors
+from ungrain.video.handles import STANDARD_STREAM, Handle, is_terminal, wrap_os_errors
 from ungrain.video.info import UNSPECIFIED, Sink, Source, Trim, VideoInfo, Warn, join_words
 from ungrain.video.numbering import Numbering
 from ungrain.video.options import CONTAINERS, IMAGE_CODECS, OUTPUT_SUFFIXES, RAW_EXAMPLE, EncoderOptions, InputOptions
@@ -20,7 +20,7 @@ def open_source(path: Path, options: InputOptions | None = None) -> Source:
     """A file, a numbered sequence such as `scan/%04d.tif`, or a pipe that carries y4m."""
     options = options or InputOptions()
     name = "standard input" if path == STANDARD_STREAM else str(path)
-    if path == STANDARD_STREAM and os.isatty(0):
+    if path == STANDARD_STREAM and is_terminal(0):
         raise UngrainError("standard input is a terminal: pipe y4m into it, or name a file")
     with wrap_os_errors("read", name):
         if options.raw is not None:

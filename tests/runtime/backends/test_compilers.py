@@ -115,7 +115,7 @@ print(compiler.description, compiler.build(sys.stdin.read())[1:4].decode())"""
 
 def test_a_missing_nvrtc_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
-    with pytest.raises(Unavailable, match=r"pip install 'ungrain\[cuda\]'"):
+    with pytest.raises(Unavailable, match=r'pip install "ungrain\[cuda\]"'):
         Nvrtc(90)
 
 

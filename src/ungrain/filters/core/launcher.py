@@ -16,7 +16,7 @@ from ungrain.filters.core.rings import PATCH, Rows
 from ungrain.filters.core.threads import pool
 from ungrain.lanes import Kernel, Trace
 from ungrain.runtime import Accelerator, Backend, Buffer, DeviceMemoryError, Program
-from ungrain.runtime.tune import Budget, Result, TunableSet
+from ungrain.runtime.tune import Budget, Result, TunableSet, TuneError
 
 Argument: TypeAlias = Rows | Buffer | float
 
@@ -115,6 +115,7 @@ class Tuned:
         self.choice = self._set.resolve(mode="off" if launcher.mode == "off" else "cached")
         self._job: Budget | None = None  # the budget of the last job that had its chance to tune
         self._ready: Callable[..., None] | None = None
+        launcher.tuned.append(self)
 
     def _add(self, name: str, compiled: Callable[[], Callable[..., None]]) -> None:
         def candidate(*arguments: object) -> Callable[..., None] | None:
@@ -201,11 +202,23 @@ class Launcher:
         self._pixels = pixels
         self.start_job(frames)
         self.launches: dict[Hashable, Launch] = {}
+        self.tuned: list[Tuned] = []
         self.results: list[Result] = []
 
     def start_job(self, frames: int | None) -> None:
         """Let each kernel tune at its next launch, for as long as a job of this length can repay."""
         self.budget = Budget.for_job(frames and frames * self._pixels / _FASTEST_PIXEL_RATES[self.on_cpu])
+
+    def wait_until_compiled(self) -> None:
+        """Raises CompileError if the device refuses a kernel in every variant."""
+        for launch in self.launches.values():
+            if not isinstance(launch, TunedLaunch):
+                launch.start_compiling().result()
+        for tuned in self.tuned:
+            try:
+                tuned.choice()
+            except TuneError as error:
+                raise error.__cause__ or error from None  # the others' reasons are mostly the same
 
     def prepare(self, kernel: Kernel, variants: Sequence[Constants] = (), /, **constants: Hashable) -> Launch:
         """With `variants`, which are further constants, the kernel is tuned among them and the group sizes."""

@@ -22,7 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ungrain.filters.analysis.scene_stats import Scene
-from ungrain.jobs.output import flush_to_disk
+from ungrain.jobs.output import flush_to_disk, replace_file
 from ungrain.jobs.result import Provenance
 from ungrain.video.containers.splice import Packet, reordering
 from ungrain.video.info import Properties
@@ -118,7 +118,7 @@ class PartWriter:
         if durable:
             flush_to_disk(self._file.fileno())
         self._file.close()
-        os.replace(self._path, self._path.with_name(part.name))
+        replace_file(self._path, self._path.with_name(part.name))
         return part
 
     def discard(self) -> None:

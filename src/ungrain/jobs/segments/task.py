@@ -169,7 +169,7 @@ class _PartSink(Sink):
                 start=self._start,
                 stop=self._next,
                 is_last=is_last,
-                maker=Provenance.of(self._context.backend()),
+                maker=Provenance.of(self._context.backend_in_use),
                 worker=self._context.name,
                 seconds=self._began - began,
                 losses=tuple(self._source.losses),

@@ -22,7 +22,7 @@ def check_plot(path: Path) -> None:
     try:
         import_module("matplotlib")
     except ImportError:
-        raise UngrainError("--plot needs matplotlib: pip install 'ungrain[plot]'") from None
+        raise UngrainError('--plot needs matplotlib: pip install "ungrain[plot]"') from None
 
 
 def _ceiling(chart: Chart) -> float:

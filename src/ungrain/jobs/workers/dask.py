@@ -54,7 +54,7 @@ class Cluster(WorkerPool):
 
     def __init__(self, address: str, spec: DeviceSpec | None) -> None:
         if find_spec("distributed") is None:
-            raise UngrainError("--cluster needs Dask: pip install 'ungrain[cluster]'")
+            raise UngrainError('--cluster needs Dask: pip install "ungrain[cluster]"')
         self._address, self._spec = address, spec
         self._stack = contextlib.ExitStack()
         self._client: Any = None

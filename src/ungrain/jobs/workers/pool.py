@@ -15,7 +15,7 @@ from ungrain._errors import OptionError, UngrainError
 from ungrain._memory import memory_advice
 from ungrain.jobs.spec import Listener
 from ungrain.jobs.workers.context import WorkerContext
-from ungrain.jobs.workers.startup import start_backend
+from ungrain.jobs.workers.startup import PendingBackend
 
 # An event from a task: "frames" and how many are done, or "warn" or "note" and a line. Raises if the task is unwanted.
 Emit: TypeAlias = Callable[[str, Any], None]
@@ -90,7 +90,7 @@ class InProcessPool(WorkerPool):
 
     @staticmethod
     def on(spec: DeviceSpec) -> InProcessPool:
-        return InProcessPool(WorkerContext(start_backend(spec).result))
+        return InProcessPool(WorkerContext(PendingBackend(spec).result))
 
     def workers(self) -> list[str]:
         return [self.context.name]

@@ -32,7 +32,8 @@ def start_worker(name: str, spec: DeviceSpec, scheduler: str | None = None) -> s
     """It ends when its standard input does, and so with this process. Ctrl-C reaches it only through us."""
     path = json.dumps([str(entry) for entry in sys.path])
     command = [sys.executable, "-P", "-c", _START, path, json.dumps([name, spec, scheduler])]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+    pipe, own_group = subprocess.PIPE, getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)  # Windows has no sessions
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True, creationflags=own_group)
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

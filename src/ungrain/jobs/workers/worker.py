@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import pickle
 import sys
 import threading
+from collections.abc import Callable
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ungrain._device_spec import DeviceSpec
 from ungrain._errors import UngrainError
 from ungrain.jobs.workers.context import WorkerContext
 from ungrain.jobs.workers.pool import Task, attempt
-from ungrain.jobs.workers.startup import start_backend
+from ungrain.jobs.workers.startup import PendingBackend
+
+if TYPE_CHECKING:
+    from ungrain.runtime import Backend
 
 LOOPBACK = "127.0.0.1"
 QUIET_DASK = {
@@ -36,10 +41,13 @@ def main() -> None:
     global _own_spec
     name, spec, scheduler = json.loads(sys.argv[2])
     _own_spec = DeviceSpec(*spec)
-    replies = os.fdopen(os.dup(1), "wb")
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    # On Windows, loading NumPy touches standard input, and would wait for the read that is pending on it.
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)  # a library that prints must not write into the replies
     tasks: SimpleQueue[Task] = SimpleQueue()
-    threading.Thread(target=_take_tasks, args=(tasks,), daemon=True).start()
+    threading.Thread(target=_take_tasks, args=(requests, tasks), daemon=True).start()
     if scheduler:
         _serve_dask(name, scheduler)
         _leave()
@@ -50,19 +58,18 @@ def main() -> None:
             try:
                 pickle.dump((kind, value), replies)
                 replies.flush()
-            except BrokenPipeError:
+            except OSError:  # the parent has gone; Windows calls that an invalid argument
                 _leave()
 
     while True:
         emit("outcome", attempt(tasks.get(), context, emit))
 
 
-def _take_tasks(tasks: SimpleQueue[Task]) -> None:
+def _take_tasks(requests: io.BufferedReader, tasks: SimpleQueue[Task]) -> None:
     """Ends the process when its parent has gone, however that went."""
     try:
-        with open(0, "rb", closefd=False) as requests:
-            while requests.peek(1):
-                tasks.put(pickle.load(requests))
+        while requests.peek(1):
+            tasks.put(pickle.load(requests))
     finally:
         _leave()
 
@@ -79,8 +86,21 @@ def _context(name: str, spec: DeviceSpec) -> WorkerContext:
     if key not in _contexts:
         sys.setswitchinterval(_SWITCH_SECONDS)
         _contexts.clear()
-        _contexts[key] = WorkerContext(lambda: start_backend(spec).result(), name)
+        _contexts[key] = WorkerContext(_when_needed(spec), name)
     return _contexts[key]
+
+
+def _when_needed(spec: DeviceSpec) -> Callable[[], Backend]:
+    """A failure to open is not kept, since a worker of a cluster outlives it."""
+    opened: list[PendingBackend] = []
+
+    def backend() -> Backend:
+        pending = opened.pop() if opened else PendingBackend(spec)
+        result = pending.result()
+        opened.append(pending)
+        return result
+
+    return backend
 
 
 def _serve_dask(name: str, scheduler: str) -> None:

@@ -104,7 +104,7 @@ class Nvrtc:
     """Compiles for one architecture, such as 90. It needs no GPU, and lets other threads run."""
 
     def __init__(self, architecture: int, driver_major: int = 13) -> None:
-        cure = "pip install 'ungrain[cuda]'"
+        cure = 'pip install "ungrain[cuda]"'
         if driver_major < _MIN_CUDA_VERSION:
             raise Unavailable(f"the NVIDIA driver serves only CUDA {driver_major}; update it to 525 or later")
         if driver_major == 12 or architecture < 75:

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from ungrain import lanes
 from ungrain._errors import UngrainError, UngrainWarning
 from ungrain.lanes import Int, Memory, Trace
-from ungrain.lanes.internal import Kind, print_wgsl
+from ungrain.lanes.internal import Kind, needs_barriers, print_wgsl
 from ungrain.runtime._backend import SLACK, Argument, Backend, Buffer, DeviceMemoryError, Event, Finished, Program
 from ungrain.runtime._backends import fxc_cache, vulkan
 from ungrain.runtime._backends.pacing import Pacer
@@ -36,6 +36,7 @@ _STORAGE = lib.WGPUBufferUsage_Storage | lib.WGPUBufferUsage_CopySrc | lib.WGPUB
 _CLOCK = lib.WGPUFeatureName_TimestampQuery, lib.WGPUNativeFeature_TimestampQueryInsideEncoders
 _MAX_BIND_GROUPS = 8192  # only bounds memory: a job reuses far fewer
 _WINDOW_STEP = 256  # no device needs a binding to start on a coarser boundary
+_GROUP_SIZES = (16, 8, 4, 32)
 _MAX_COPY = 128 << 20  # bytes of one copy or clear, so that submissions can be cut between them
 _SLOW_COMPILE_SECONDS = 5.0
 
@@ -74,6 +75,8 @@ class _WgpuProgram(Program):
 
     def __init__(self, backend: WgpuBackend, trace: Trace, group_size: int) -> None:
         hints = backend.hints
+        if not hints.subgroup_operations and not needs_barriers(trace):  # a lone unit would leave most of a wave idle
+            group_size = backend.capabilities._fitting(_GROUP_SIZES)[0]
         source = print_wgsl(
             trace,
             group_size,
@@ -150,7 +153,7 @@ class WgpuBackend(Backend):
         features = [lib.WGPUNativeFeature_Subgroup] if self.hints.subgroup_operations else []
         self._gpu = Gpu(adapter, [*features, *(_CLOCK if self._has_clock else ())], limits or {})
         self.fingerprint = f"{info.name}; {info.accelerator}; {adapter.driver}; {VERSION}; {self.hints}"
-        self.group_sizes = info.capabilities._fitting((16, 8, 4, 32)) if self.hints.subgroup_operations else (1,)
+        self.group_sizes = info.capabilities._fitting(_GROUP_SIZES) if self.hints.subgroup_operations else (1,)
         self._bindable: int = min(self._gpu.limits.maxStorageBufferBindingSize, 2**31 - 1) // 4 * 4
         self.largest_binding = self._bindable - _WINDOW_STEP - SLACK
         self.largest_buffer = min(self._gpu.limits.maxBufferSize, 2**62) // 4 * 4 - SLACK

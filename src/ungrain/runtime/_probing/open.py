@@ -169,6 +169,14 @@ def pass_over(backend: Backend, reason: str) -> None:
             del _open[key]
 
 
+def is_passed_over(backend: Backend) -> bool:
+    return (backend.accelerator, backend.device) in _refused
+
+
+def is_lost(backend: Backend) -> bool:
+    return backend._is_lost
+
+
 def sniff_best_accelerator(accelerators: Accelerators = None, device: str | Device | None = None) -> Accelerator | None:
     """The first of the accelerators that passes a test on the device, or None. `open_backend` gives the reasons."""
     if accelerators is not None and not isinstance(accelerators, str) and not (accelerators := list(accelerators)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import json
 import os
 import signal
@@ -22,6 +23,7 @@ MAX_LIFETIME = 24 * 3600  # seconds; bounds the harm of a change to the machine 
 _FAULT_LIFETIME = 300  # it may pass by itself, but a batch of jobs should not each wait for a hung driver
 
 _TIMEOUT = 30.0  # seconds; a server with eight idle GPUs needs about ten to start CUDA
+_NO_ERROR_DIALOGS = 0x1 | 0x2  # Windows would hold a child that crashes, or lacks a library, until someone clicks
 _CHILD = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import child_main; child_main(*sys.argv[1:3])"
 
 
@@ -68,7 +70,9 @@ def child_main(accelerator: str, device: str) -> None:
     """The child process's entry point."""
     with open(os.dup(1), "w") as to_parent:
         os.dup2(2, 1)
-        if sys.platform != "win32":
+        if sys.platform == "win32":
+            ctypes.windll.kernel32.SetErrorMode(_NO_ERROR_DIALOGS)
+        else:
             import resource  # not on every platform
 
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -111,7 +115,7 @@ def probe(accelerator: Accelerator, device: Device) -> ProbeResult:
 
 
 def _describe_end(status: int, stderr: IO[bytes]) -> str:
-    end = (signal.strsignal(-status) if status < 0 else None) or f"status {status}"
+    end = (signal.strsignal(-status) if status < 0 else None) or f"status {status:{'#x' if status > 255 else 'd'}}"
     stderr.seek(max(stderr.seek(0, os.SEEK_END) - 2000, 0))
     lines = [line for line in stderr.read().decode(errors="replace").splitlines() if line.strip()]
     return f"{end}, after printing {lines[-1].strip()[:200]!r}" if lines else end

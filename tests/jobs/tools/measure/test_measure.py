@@ -141,7 +141,7 @@ def test_the_docs_examples_run(film):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--plot", "noise.png"], "pip install 'ungrain[plot]'"),
+        (["--plot", "noise.png"], 'pip install "ungrain[plot]"'),
         (["--plot", "noise.pdf"], "must end in .png"),
         (["--frames", "30:"], "ends before frame 30"),
     ],
