@@ -25,6 +25,11 @@ from ungrain.video.options import EncoderOptions, InputOptions
         ({"codec": 5}, "codec must be an encoder's name"),
         ({"codec_options": ["preset=slow"]}, "codec_options must be a dict"),
         ({"span": (0, 1)}, "no option named 'span'"),
+        ({"grain_scale": "half", "grain_table": "a.tbl"}, "grain scale must be a number"),
+        ({"grain_scale": 0.5}, "needs --grain-table"),
+        ({"target": "a.tbl", "grain_table": "b.tbl"}, "is itself a grain table"),
+        ({"target": "a.tbl", "lossless": True}, "no video is encoded"),
+        ({"target": "a.tbl", "resume": True}, "in one piece"),
         ({"overwrite": "no"}, "overwrite must be True or False"),
     ],
 )
@@ -56,7 +61,7 @@ def test_the_flags_the_keywords_and_the_fields_agree():
         name: value for name, value in defaults_of(Job, InputOptions, EncoderOptions).items() if value is not MISSING
     }
     assert {name: keywords[name] for name in own.keys() - {"span"}}.items() <= own.items()
-    for_one_file = {"grain_table", "grain_table_single", "storage", "version"}
+    for_one_file = {"grain_table", "grain_table_single", "grain_scale", "storage", "version"}
     assert flags_of("denoise").keys() - flags_of("batch").keys() == for_one_file
 
 

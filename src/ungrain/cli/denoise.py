@@ -14,6 +14,7 @@ from ungrain.cli.flags import (
     OTHER,
     Cluster,
     Frames,
+    GrainScale,
     GrainTable,
     GrainTableSingle,
     Overwrite,
@@ -55,7 +56,11 @@ def command(
     ],
     target: Annotated[
         str,
-        typer.Argument(metavar="OUT", help=".mkv, .mp4, .mov, .webm, .y4m, .yuv, .png, .tif, .jpg, .exr, or - (y4m)."),
+        typer.Argument(
+            metavar="OUT",
+            help=".mkv, .mp4, .mov, .webm, .mxf, .y4m, .yuv, .png, .tif, .dpx, .jpg, .exr, or - (y4m)."
+            " .tbl is an AV1 grain table alone, from a quick pass.",
+        ),
     ],
     *,
     options: Options,
@@ -63,6 +68,7 @@ def command(
     encoding: EncoderOptions,
     grain_table: GrainTable = None,
     grain_table_single: GrainTableSingle = False,
+    grain_scale: GrainScale = 1.0,
     overwrite: Overwrite = False,
     reading: InputOptions,
     choice: DeviceSpec,
@@ -95,6 +101,7 @@ def command(
         storage=storage,
         grain_table=grain_table,
         grain_table_single=grain_table_single,
+        grain_scale=grain_scale,
     )
     job = replace(job, options=options, reading=reading, encoding=encoding)
     pool = open_pool(choice, cluster)

@@ -38,6 +38,7 @@ GrainTable = Annotated[
 GrainTableSingle = Annotated[
     bool, flag(OUTPUT, None, "One entry for the whole clip, as SVT-AV1 needs.", "--grain-table-single")
 ]
+GrainScale = Annotated[float, flag(OUTPUT, "X", "Put back this share of the grain that was removed. The default is 1.")]
 Frames = Annotated[str | None, flag(COMMON, "A:B", "Only these frames, counted from 0, with B excluded.")]
 Resume = Annotated[bool, flag(OUTPUT, None, "Save finished parts, and go on from them after a crash.", "--resume")]
 Cluster = Annotated[str | None, flag(DEVICE, "ADDRESS", "Run on the workers of this Dask scheduler, or local.")]

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ungrain._device_spec import DeviceSpec
+from ungrain._errors import OptionError
 from ungrain.jobs.output import hidden_beside, remove_folder
 from ungrain.jobs.report import reported
 from ungrain.jobs.result import JobResult
@@ -38,6 +39,7 @@ def denoise_file(
     codec_options: Mapping[str, object] | None = None,
     grain_table: str | os.PathLike[str] | None = None,
     grain_table_single: bool = False,
+    grain_scale: float = 1.0,
     resume: bool = False,
     cluster: str | None = None,
     report: str | os.PathLike[str] | None = None,
@@ -60,6 +62,12 @@ def denoise_file(
 
 def dispatch_job(job: Job, pool: WorkerPool, listener: Listener, *, resume: bool) -> JobResult:
     """As one plain run where that will do, and otherwise in parts."""
+    if job.is_table_only:
+        from ungrain.jobs.table_only import TableRun  # for start-up time
+
+        if resume or not isinstance(pool, InProcessPool):
+            raise OptionError("a table alone is made in one piece: give one -d, and no --resume or --cluster")
+        return TableRun(job, listener, pool.context).execute()
     saved, scratch = hidden_beside(job.target, "parts"), hidden_beside(job.target, "scratch")
     if not resume and os.path.isdir(saved):
         listener.note(f"an earlier run saved parts of {job.target}, which only --resume would use")

@@ -40,7 +40,7 @@ _MAX_LOSSES_SHOWN = 5
 
 def run_job(job: Job, backend: Callable[[], Backend] | WorkerContext, listener: Listener) -> JobResult:
     """Check all that can be checked, then denoise. `backend` is asked for as late as possible."""
-    return _PlainRun(job, listener, backend if isinstance(backend, WorkerContext) else WorkerContext(backend)).execute()
+    return PlainRun(job, listener, backend if isinstance(backend, WorkerContext) else WorkerContext(backend)).execute()
 
 
 class Run(ABC):
@@ -71,7 +71,7 @@ class Run(ABC):
     def _execute(self) -> JobResult:
         began = time.perf_counter()
         job, (start, stop) = self._job, self._span
-        suffix = output_suffix(job.target, job.encoding)
+        suffix = "" if job.is_table_only else output_suffix(job.target, job.encoding)
         source = self._stack.enter_context(open_source(job.source, job.reading))
         self._input.include(source.files())
         source.check(stop)
@@ -207,7 +207,7 @@ class Run(ABC):
         return self._output.path
 
 
-class _PlainRun(Run):
+class PlainRun(Run):
     def __init__(self, job: Job, listener: Listener, context: WorkerContext) -> None:
         super().__init__(job, listener)
         self._context = context

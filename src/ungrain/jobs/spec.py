@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,10 @@ from ungrain.video.options import STORAGE_CHOICES, EncoderOptions, InputOptions,
 
 if TYPE_CHECKING:
     from ungrain.runtime import Backend
+
+
+_TABLE_SUFFIX = ".tbl"
+_MAX_GRAIN_SCALE = 4
 
 
 @dataclass(frozen=True)
@@ -30,14 +35,29 @@ class Job:
     storage: str = "auto"
     grain_table: Path | None = None
     grain_table_single: bool = False
+    grain_scale: float = 1.0
 
     def __post_init__(self) -> None:
         if self.grain_table_single and self.grain_table is None:
             raise OptionError("--grain-table-single needs --grain-table FILE")
+        scale: object = self.grain_scale
+        if isinstance(scale, bool) or not isinstance(scale, Real) or not 0 <= float(scale) <= _MAX_GRAIN_SCALE:
+            raise OptionError(f"grain scale must be a number from 0 to {_MAX_GRAIN_SCALE}, not {scale!r}")
+        if self.grain_scale != 1 and self.grain_table is None:
+            raise OptionError("--grain-scale needs --grain-table FILE")
+        if self.is_table_only and self.grain_table != self.target:
+            raise OptionError(f"{self.target} is itself a grain table: leave out --grain-table")
+        if self.is_table_only and self.encoding != EncoderOptions():
+            raise OptionError(f"{self.target} is a grain table, and no video is encoded: leave out the encoder's flags")
         if self.grain_table is not None and self.storage == "cufile":
             raise OptionError("--grain-table reads the frames on the host, so it cannot go with --storage cufile")
         if self.storage not in STORAGE_CHOICES:
             raise OptionError(f"storage must be one of {', '.join(STORAGE_CHOICES)}, not {self.storage!r}")
+
+    @property
+    def is_table_only(self) -> bool:
+        """Whether the output is a grain table, from a quick pass that writes no video."""
+        return self.target.suffix.lower() == _TABLE_SUFFIX
 
     @staticmethod
     def from_keywords(source: str | os.PathLike[str], target: str | os.PathLike[str], /, **keywords: Any) -> Job:
@@ -53,6 +73,8 @@ class Job:
         encoding = EncoderOptions(**_take(keywords, EncoderOptions))
         own = _take(keywords, Job, but=("source", "target", "options", "reading", "encoding", "span"))
         paths = path_of("the input", source), path_of("the output", target)
+        if paths[1].suffix.lower() == _TABLE_SUFFIX and own.get("grain_table") is None:
+            own["grain_table"] = paths[1]
         return Job(*paths, Options.from_keywords(keywords), reading, encoding, frames, **own)
 
 

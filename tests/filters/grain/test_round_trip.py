@@ -8,17 +8,20 @@ import pytest
 
 from tests.jobs.tools.measure.footage import field, noisy, read, run_examples, shot, spliced, write
 from ungrain import denoise_file
+from ungrain.jobs.grain import GrainSampler
 
 pytestmark = pytest.mark.skipif(not all(map(shutil.which, ("aomenc", "dav1d"))), reason="needs aomenc and dav1d")
 
 AREAS = {"dark": (0, 85), "middle": (85, 170), "bright": (170, 256)}
 
 
-def round_trip(folder, clip, *, bits=8, rate="24:1", **options):
+def round_trip(folder, clip, *, quick=False, bits=8, rate="24:1", **options):
     """The denoised planes, what was removed from them, and what the decoder adds."""
     source = write(folder / "in.y4m", clip, bits=bits, rate=rate)
     clean, table, coded = folder / "clean.y4m", folder / "grain.tbl", folder / "out.ivf"
     denoise_file(source, clean, grain_table=table, accelerators=["cpu"], preset="veryfast", **options)
+    if quick:
+        denoise_file(source, table, overwrite=True, accelerators=["cpu"], preset="veryfast", **options)
     depth = options.get("depth", bits)
     flags = ["--cpu-used=6", "--end-usage=q", "--cq-level=10", "--passes=1", "--threads=1", f"--bit-depth={depth}"]
     subprocess.run(["aomenc", "-q", *flags, f"--film-grain-table={table}", "-o", coded, clean], check=True)
@@ -123,10 +126,33 @@ def test_black_bars_get_no_grain(tmp_path):
     assert added[0][:, 40:].std() == pytest.approx(removed[0][:, 40:].std(), rel=0.15)
 
 
-@pytest.mark.parametrize("frames", [slice(0, 21), slice(3, 19)], ids=str)
-def test_each_frame_gets_its_own_scenes_grain(tmp_path, frames):
+def test_the_scale_multiplies_the_grain(tmp_path):
+    denoised, removed, added = round_trip(tmp_path, grainy("film"), grain_scale=0.5)
+    assert_alike(denoised, [each / 2 for each in removed], added)
+
+
+def test_a_small_bright_area_in_a_large_frame_gets_its_own_faint_grain(tmp_path):
+    luma, chroma = np.full((4, 400, 640), 100.0), np.full((4, 200, 320), 128.0)
+    luma[:, 296:344, 24:72] = 220
+    denoised, removed, added = round_trip(tmp_path, noisy([luma, chroma, chroma], (np.where(luma > 200, 1.5, 4), 0, 0)))
+    bright = denoised[0] > 200
+    assert added[0][bright].std() == pytest.approx(removed[0][bright].std(), rel=0.15)
+
+
+def test_the_quick_pass_gives_a_table_like_the_jobs_and_no_video(tmp_path, monkeypatch):
+    assert_alike(*round_trip(tmp_path, grainy("film", ramp(14)), quick=True))
+    filtered = []
+    monkeypatch.setattr(GrainSampler, "on_output", lambda self, info, frame: filtered.append(info.number))
+    (folder := tmp_path / "alone").mkdir()
+    monkeypatch.setattr("ungrain.jobs.grain.table_text", lambda *_, **__: "")
+    assert denoise_file(tmp_path / "in.y4m", folder / "a.tbl", accelerators=["cpu"], preset="veryfast").frames == 14
+    assert (filtered, list(folder.iterdir())) == (list(range(9)), [folder / "a.tbl"])
+
+
+@pytest.mark.parametrize(("frames", "quick"), [(slice(0, 21), False), (slice(3, 19), False), (slice(3, 19), True)])
+def test_each_frame_gets_its_own_scenes_grain(tmp_path, frames, quick):
     clip = spliced(*(noisy(shot(seed, 7), sigma, seed=seed) for seed, sigma in enumerate((3, 10, 5))))
-    _, removed, added = round_trip(tmp_path, clip, rate="24000:1001", frames=frames)
+    _, removed, added = round_trip(tmp_path, clip, rate="24000:1001", frames=frames, quick=quick)
     assert added[0].std((1, 2)) == pytest.approx(removed[0].std((1, 2)), rel=0.15)
 
 

@@ -169,7 +169,9 @@ def test_the_filter_dies_away_however_coarse_the_grain(blur):
     layout = Layout(240, 192, bits=16)
     clean = np.full((192, 240), 30000, np.uint16)
     grain = 1500 * field(np.random.default_rng(0), (1, 192, 240), blur)[0]
-    fitted = fit(evidence.sums_of(((clean + grain).astype(np.uint16),), (clean,), layout), replace(layout, bits=8))
+    sums = evidence.sums_of((grainy := (clean + grain).astype(np.uint16),), (clean,), layout)
+    sums[0] += evidence.luma_sums_of(grainy, clean, layout.bits)
+    fitted = fit(sums, replace(layout, bits=8))
     taps = np.append(fitted.coefficients[0], [0] * 4).reshape(4, 7) / 2**fitted.ar_coeff_shift
     response = np.zeros((70, 90))
     response[3, 45] = 1

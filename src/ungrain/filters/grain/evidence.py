@@ -1,7 +1,8 @@
-"""Sums over the noise that was removed from a sample of tiles. They add up across frames, scenes and parts of a job."""
+"""Sums over the noise that was removed from samples of each frame. They add up across frames, scenes and parts."""
 
 from __future__ import annotations
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,6 +28,8 @@ SUMS = OF_LUMA + 1
 _TILE = 24
 _MAX_TILES = (8, 10)  # down and across
 _ALIGNMENT = 8  # keeps a tile's chroma, and its fields, in step with its luma
+_LATTICE_POINTS = 16_000  # a frame: an area of 1% then has its sigma known to 2% after eight frames
+_PACES = (0.7549, 0.5698)  # irrational steps (the R2 sequence) cover the frame evenly, whichever numbers are sampled
 
 
 class Tiles:
@@ -46,10 +49,7 @@ class Tiles:
     def cut(self, planes: Planes, number: int) -> Planes:
         """A copy, without alpha."""
         layout = self._layout
-        # Irrational steps cover the frame evenly, whichever numbers are sampled.
-        top, left = (
-            int(number * pace % 1 * n) * _ALIGNMENT for pace, n in zip((0.7549, 0.5698), self._places, strict=True)
-        )
+        top, left = (int(number * pace % 1 * n) * _ALIGNMENT for pace, n in zip(_PACES, self._places, strict=True))
         (rows, columns), (row_step, column_step) = self._counts, self._steps
         mosaics = []
         for index, plane in enumerate(planes[: len(planes) - layout.alpha]):
@@ -68,13 +68,39 @@ class Tiles:
         return tuple(mosaics)
 
 
+class Lattice:
+    """Single pixels from all over a frame, for luma's strength. Tiles would miss a small bright area."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._planes = 3 if layout.color == "rgb" else 1
+        step = math.isqrt(layout.width * layout.height // _LATTICE_POINTS) | 1  # odd, for fields and codecs' blocks
+        self._steps = min(step, layout.height), min(step, layout.width)
+        self.height, self.width = layout.height // self._steps[0], layout.width // self._steps[1]
+
+    def cut(self, planes: Planes, number: int) -> Planes:
+        """A copy of luma, or of red, green and blue."""
+        rows, columns = (
+            slice(int(number * pace % 1 * n), None, n) for pace, n in zip(_PACES, self._steps, strict=True)
+        )
+        return tuple(plane[rows, columns][: self.height, : self.width].copy() for plane in planes[: self._planes])
+
+
+def luma_sums_of(noisy: NDArray[Any], denoised: NDArray[Any], bits: int) -> Floats:
+    """A row of `SUMS` with luma's counts and energies, from two samples of a `Lattice`."""
+    sums = np.zeros(SUMS)
+    _add_strength(sums, _removed(noisy, denoised, bits), _bins(denoised, bits))
+    return sums
+
+
 def sums_of(noisy: Planes, denoised: Planes, layout: Layout) -> Floats:
-    """A row of `SUMS` each for Y, U and V, from two mosaics of `Tiles` in an integer gray or YUV layout."""
-    unit = np.float32(2.0 ** (8 - layout.bits))
-    removed = [np.subtract(a, b, dtype=np.float32) * unit for a, b in zip(noisy, denoised, strict=True)]
-    bins = np.minimum(denoised[0] >> (layout.bits - 6), _BINS - 1)
+    """A row of `SUMS` each for Y, U and V, from two mosaics of `Tiles` in an integer gray or YUV layout.
+
+    Luma's counts and energies are left to `luma_sums_of`.
+    """
+    removed = [_removed(a, b, layout.bits) for a, b in zip(noisy, denoised, strict=True)]
+    bins = _bins(denoised[0], layout.bits)
     sums = np.zeros((3, SUMS))
-    _add_plane(sums[0], removed[0], bins, (_TILE, _TILE))
+    _add_products(sums[0], removed[0], (_TILE, _TILE))
     if len(removed) > 1:
         shift_x, shift_y = layout.subsampling
         parts = [
@@ -82,16 +108,29 @@ def sums_of(noisy: Planes, denoised: Planes, layout: Layout) -> Floats:
         ]
         luma = (sum(parts[1:], parts[0]) / len(parts)).ravel()
         for row, chroma in zip(sums[1:], removed[1:], strict=True):
-            _add_plane(row, chroma, bins[:: 1 << shift_y, :: 1 << shift_x], (_TILE >> shift_y, _TILE >> shift_x))
+            _add_strength(row, chroma, bins[:: 1 << shift_y, :: 1 << shift_x])
+            _add_products(row, chroma, (_TILE >> shift_y, _TILE >> shift_x))
             row[WITH_LUMA], row[OF_LUMA] = np.vecdot(chroma.ravel(), luma), np.vecdot(luma, luma)
     return sums
 
 
-def _add_plane(sums: Floats, removed: NDArray[Any], bins: NDArray[Any], tile: tuple[int, int]) -> None:
+def _removed(noisy: NDArray[Any], denoised: NDArray[Any], bits: int) -> NDArray[Any]:
+    removed: NDArray[Any] = np.subtract(noisy, denoised, dtype=np.float32) * np.float32(2.0 ** (8 - bits))
+    return removed
+
+
+def _bins(denoised: NDArray[Any], bits: int) -> NDArray[Any]:
+    bins: NDArray[Any] = np.minimum(denoised >> (bits - 6), _BINS - 1)
+    return bins
+
+
+def _add_strength(sums: Floats, removed: NDArray[Any], bins: NDArray[Any]) -> None:
     flat_bins = bins.astype(np.intp).ravel()
     sums[COUNTS] = np.bincount(flat_bins, minlength=_BINS)
     sums[ENERGIES] = np.bincount(flat_bins, np.square(removed).ravel(), _BINS)
 
+
+def _add_products(sums: Floats, removed: NDArray[Any], tile: tuple[int, int]) -> None:
     # With zeros between the tiles, each distance is one dot product of the whole mosaic with itself.
     height, width = tile
     rows, columns = removed.shape[0] // height, removed.shape[1] // width

@@ -50,10 +50,10 @@ class _Filter:
     from_luma: int = 0
 
 
-def fit(sums: Floats, layout: Layout) -> Parameters:
-    """`layout` is the one that the sums were made in, and that will be encoded."""
+def fit(sums: Floats, layout: Layout, scale: float = 1.0) -> Parameters:
+    """`layout` is the one that the sums were made in, and that will be encoded. `scale` multiplies the grain."""
     sums = sums[: 1 if layout.color == "gray" else 3]
-    curves = [_curve(row, most, layout.bits) for row, most in zip(sums, _MAX_POINTS, strict=False)]
+    curves = [_curve(row, most, layout.bits, scale) for row, most in zip(sums, _MAX_POINTS, strict=False)]
     peaks = [float(sigmas.max()) for _, sigmas in curves]
 
     # Coarse grain has a large gain, so it needs fainter noise to start from, or the decoder clips it. But all planes
@@ -99,13 +99,13 @@ def _before_rounding(sigmas: Floats, step: float) -> Floats:
     return unrounded
 
 
-def _curve(sums: Floats, most_points: int, bits: int) -> tuple[Floats, Floats]:
+def _curve(sums: Floats, most_points: int, bits: int, scale: float) -> tuple[Floats, Floats]:
     """The brightnesses and sigmas of a polyline, with its points where they mend it most."""
     counts = sums[COUNTS]
     used = counts >= min(_MIN_SAMPLES, counts.max())
     counts, variances = counts[used], sums[ENERGIES][used] / np.maximum(counts[used], 1)
     levels = (np.flatnonzero(used) + 0.5) * BIN_WIDTH
-    sigmas = _before_rounding(np.sqrt(variances), 2.0 ** (8 - bits))
+    sigmas = _before_rounding(scale * np.sqrt(variances), 2.0 ** (8 - bits))
     if len(levels) == 1:
         return np.array([0.0, 255.0]), np.repeat(sigmas, 2)
 
@@ -140,7 +140,8 @@ def _correlations(sums: Floats, bits: int) -> Floats:
     """By rows and columns apart, with the sample itself in the middle."""
     products = sums[PRODUCTS].reshape(LAGS)
     # The decoder's rounding is white, so the grain before it must be the more correlated.
-    energy = max(products[0, 2 * LAG] - sums[COUNTS].sum() * 4.0 ** (8 - bits) / 12, 0.75 * products[0, 2 * LAG])
+    rounding = sums[COUNTS].sum() * 4.0 ** (8 - bits) / 12 / (sums[ENERGIES].sum() or 1)  # its share of the energy
+    energy = products[0, 2 * LAG] * max(1 - rounding, 0.75)
     whole: Floats = np.vstack([products[:0:-1, ::-1], products]) / (energy or 1)
     whole[LAG, 2 * LAG] = 1
     return whole

@@ -14,6 +14,7 @@ from ungrain.filters.grain.fit import Parameters, fit
 # A row of evidence is about frames of one scene: the first one's number, 1 if a cut is there, 1 if it was sampled
 # only because a run began there, then the sums of three planes.
 START, CUT, SPARE, ALL_SUMS = 0, 1, 2, slice(3, None)
+LUMA_SUMS = slice(3, 3 + SUMS)
 ROW = 3 + 3 * SUMS
 
 _TICKS = 10_000_000  # a second
@@ -22,7 +23,7 @@ _FOLLOW_LUMA = "128 192 256"  # chroma's curve is looked up by brightness alone
 _PLANES = ("Y", "Cb", "Cr")
 
 
-def table_text(parts: Sequence[Floats], layout: Layout, rate: Fraction, *, single: bool) -> str:
+def table_text(parts: Sequence[Floats], layout: Layout, rate: Fraction, *, single: bool, scale: float) -> str:
     """The table for the evidence of a job's consecutive parts. Its first frame is at time zero."""
     rows = np.concatenate(parts)
     rows = np.delete(rows, np.flatnonzero(rows[1:, SPARE]) + 1, axis=0)  # a job in one piece would not have these
@@ -34,7 +35,7 @@ def table_text(parts: Sequence[Floats], layout: Layout, rate: Fraction, *, singl
     for index, sums in enumerate(np.add.reduceat(rows[:, ALL_SUMS], firsts)):
         seed = (7391 + 10007 * index) % 65535 + 1
         lines.append(f"E {times[index]} {times[index + 1]} 1 {seed} 1")
-        lines += (f"\t{line}" for line in _entry(fit(sums.reshape(3, SUMS), layout)))
+        lines += (f"\t{line}" for line in _entry(fit(sums.reshape(3, SUMS), layout, scale)))
     return "\n".join(lines) + "\n"
 
 
