@@ -13,6 +13,7 @@ from ungrain.cli import COMMANDS
 from ungrain.cli.flags import (
     OTHER,
     Cluster,
+    End,
     Frames,
     GrainScale,
     GrainTable,
@@ -21,6 +22,7 @@ from ungrain.cli.flags import (
     Quiet,
     Report,
     Resume,
+    Start,
     Storage,
 )
 from ungrain.cli.progress import Display
@@ -65,6 +67,8 @@ def command(
     *,
     options: Options,
     frames: Frames = None,
+    start: Start = None,
+    end: End = None,
     encoding: EncoderOptions,
     grain_table: GrainTable = None,
     grain_table_single: GrainTableSingle = False,
@@ -97,6 +101,8 @@ def command(
         source,
         target,
         frames=frames,
+        start=start,
+        end=end,
         overwrite=overwrite,
         storage=storage,
         grain_table=grain_table,

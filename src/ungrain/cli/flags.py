@@ -40,6 +40,10 @@ GrainTableSingle = Annotated[
 ]
 GrainScale = Annotated[float, flag(OUTPUT, "X", "Put back this share of the grain that was removed. The default is 1.")]
 Frames = Annotated[str | None, flag(COMMON, "A:B", "Only these frames, counted from 0, with B excluded.")]
+Start = Annotated[
+    str | None, flag(COMMON, "TIME", "Begin here: seconds (83.5), a time (1:23.5) or a timecode (01:00:10:12).")
+]
+End = Annotated[str | None, flag(COMMON, "TIME", "Stop before the frame at this time or timecode.")]
 Resume = Annotated[bool, flag(OUTPUT, None, "Save finished parts, and go on from them after a crash.", "--resume")]
 Cluster = Annotated[str | None, flag(DEVICE, "ADDRESS", "Run on the workers of this Dask scheduler, or local.")]
 Report = Annotated[str | None, flag(OTHER, "FILE.json", "Write the settings, devices, scenes, noise and timings.")]
@@ -86,13 +90,19 @@ def input_flags(
     raw: Annotated[
         str | None, flag(INPUT, "WxH:FORMAT:RATE", f"The input is raw planar frames, such as {RAW_EXAMPLE}.")
     ] = None,
+    rate: Annotated[
+        str | None,
+        flag(INPUT, "FPS", "The frame rate of a sequence, or of a stream with none: 18, 23.976, 24000/1001."),
+    ] = None,
 ) -> InputOptions:
-    return InputOptions(fields=fields, keep_going=keep_going, raw=raw)
+    return InputOptions(fields=fields, keep_going=keep_going, raw=raw, rate=rate)
 
 
 def encoder_flags(
     lossless: Annotated[bool, flag(COMMON, None, "Write FFV1 into .mkv: exact, and very large.", "--lossless")] = False,
-    codec: Annotated[str | None, flag(OUTPUT, "NAME", "An FFmpeg encoder, such as libx265 or hevc_nvenc.")] = None,
+    codec: Annotated[
+        str | None, flag(OUTPUT, "NAME", "An FFmpeg encoder, such as libx265, or same for the input's.")
+    ] = None,
     crf: Annotated[float | None, flag(OUTPUT, "N", "The encoder's quality: lower is better and larger.")] = None,
     codec_option: Annotated[
         list[str] | None, flag(OUTPUT, "KEY=VALUE", "An option for the encoder, such as preset=slow. May be repeated.")

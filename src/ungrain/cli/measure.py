@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ungrain._device_spec import DeviceSpec
-from ungrain.cli.flags import COMMON, Frames, Overwrite, Quiet, flag
+from ungrain.cli.flags import COMMON, End, Frames, Overwrite, Quiet, Start, flag
 from ungrain.cli.progress import Display
 from ungrain.jobs.positions import clock_time
-from ungrain.jobs.span import Span
+from ungrain.jobs.span import range_of
 from ungrain.jobs.workers.startup import PendingBackend
 from ungrain.video.options import InputOptions, path_of
 
@@ -25,6 +25,8 @@ def command(
         str | None, flag(COMMON, "FILE.png", "Draw the noise over time, over brightness and by frequency.")
     ] = None,
     frames: Frames = None,
+    start: Start = None,
+    end: End = None,
     overwrite: Overwrite = False,
     reading: InputOptions,
     choice: DeviceSpec,
@@ -38,7 +40,7 @@ def command(
       ungrain measure noisy.mkv --json --plot noise.png
     """
 
-    span = Span() if frames is None else Span.parse(frames)
+    span = range_of(frames, start, end)
     backend = PendingBackend(choice)
 
     # For start-up time: the device opens while these load.

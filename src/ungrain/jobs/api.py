@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 from typing import Any
 
 from ungrain._device_spec import DeviceSpec
@@ -26,12 +27,15 @@ def denoise_file(
     target: str | os.PathLike[str],
     *,
     frames: str | range | slice | tuple[int, int | None] | None = None,
+    start: str | float | None = None,
+    end: str | float | None = None,
     overwrite: bool = False,
     accelerators: Sequence[str] | str | None = None,
     device: Sequence[str] | str | None = None,
     fields: str = "auto",
     keep_going: bool = False,
     raw: str | None = None,
+    rate: str | float | Fraction | None = None,
     storage: str = "auto",
     lossless: bool = False,
     codec: str | None = None,
@@ -49,8 +53,9 @@ def denoise_file(
 
     The keywords are the command's flags: those above, and the filter's, such as `strength`, `preset` and `depth`.
     `device` may be a list, or "all". With `resume`, a job that was killed goes on where it stopped.
-    `frames` is a range, a pair or "A:B", with B excluded. What cannot be kept is named in an `UngrainWarning`
-    before the work starts. A failure raises `UngrainError`, and leaves nothing under the target's name.
+    `frames` is a range, a pair or "A:B", with B excluded. `start` and `end` are seconds, times or timecodes.
+    What cannot be kept is named in an `UngrainWarning`.
+    A failure raises `UngrainError`, and leaves nothing under the target's name.
     The result has `frames`, `seconds`, `sigma` (the noise found, for each plane), `device` and `warnings`.
     """
     keywords = {name: value for name, value in locals().items() if name not in _NOT_OF_THE_JOB}

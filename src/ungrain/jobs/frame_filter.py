@@ -155,7 +155,8 @@ class _Window:
 
     def is_interlaced(self, number: int) -> bool:
         """A frame that has not been read is taken to be of the usual kind."""
-        return self._source.info.layout.interlaced
+        info, header = self._source.info, self._headers.get(number)
+        return info.layout.interlaced if header is None else info.is_interlaced(header)
 
     def frames_from(self, first: int) -> Iterator[Planes | Buffer]:
         for number in itertools.takewhile(self.fetch, itertools.count(first)):
@@ -174,5 +175,6 @@ class _Window:
         """Once for a mixed video, which spares every other the memory for `reach` frames."""
         if numbers:
             with open_source(self._job.source, self._job.reading) as source:
+                source.select(numbers.start, numbers.stop, 0)
                 frames = (frame.planes for frame in source.frames(numbers.start, numbers.stop))
                 self._pixels.update(zip(numbers, frames, strict=True))

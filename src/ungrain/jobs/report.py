@@ -14,6 +14,7 @@ from ungrain import __version__
 from ungrain._errors import OptionError, UngrainError
 from ungrain.jobs.output import SideFile
 from ungrain.jobs.result import JobResult
+from ungrain.jobs.span import TimeSpan
 from ungrain.jobs.spec import Job
 from ungrain.video.numbering import stands_for
 from ungrain.video.opening import is_stream
@@ -72,6 +73,8 @@ def reported(path: str | os.PathLike[str] | None, job: Job, run: Callable[[], Jo
 def describe(job: Job, outcome: JobResult | UngrainError | None) -> dict[str, Any]:
     """An outcome of None means that the job was skipped."""
     settings = asdict(job.options) | asdict(job.reading) | asdict(job.encoding) | {"frames": job.span}
+    if isinstance(job.span, TimeSpan):
+        settings |= {"frames": None, **job.span._asdict()}
     common = {"input": str(job.source), "output": str(job.target), "settings": settings}
     if outcome is None:
         return {"status": "skipped"} | common

@@ -18,7 +18,7 @@ from ungrain.jobs.checks import check_memory, check_space, expected_size
 from ungrain.jobs.input_watch import InputWatch
 from ungrain.jobs.output import AtomicOutput, check_targets
 from ungrain.jobs.result import JobResult, Provenance, RunOutput, Timings
-from ungrain.jobs.span import Span
+from ungrain.jobs.span import Span, frames_of
 from ungrain.jobs.spec import Job, Listener
 from ungrain.jobs.workers.context import WorkerContext
 from ungrain.video.formats.raw import describe_raw
@@ -48,7 +48,8 @@ class Run(ABC):
 
     def __init__(self, job: Job, listener: Listener) -> None:
         self._job, self._listener, self._stack = job, listener, contextlib.ExitStack()
-        self._span = job.span or Span()
+        self._span = Span()  # known once the input is open
+        self._is_unlike_first_frame = False  # whether the range's size, fields, aspect or colours are not the video's
         self._warnings: list[str] = []
         self._input = InputWatch(job.source)
         self._output: AtomicOutput | None = None
@@ -70,10 +71,13 @@ class Run(ABC):
 
     def _execute(self) -> JobResult:
         began = time.perf_counter()
-        job, (start, stop) = self._job, self._span
+        job = self._job
         suffix = "" if job.is_table_only else output_suffix(job.target, job.encoding)
         source = self._stack.enter_context(open_source(job.source, job.reading))
         self._input.include(source.files())
+        start, stop = self._span = frames_of(job.span, source)
+        self._job = job = replace(job, span=job.span and self._span)
+        self._select(source)
         source.check(stop)
         if source.count is not None and start >= source.count:
             raise self._nothing_to_write(source)
@@ -118,6 +122,14 @@ class Run(ABC):
             _details=output,
         )
 
+    def _select(self, source: Source) -> None:
+        if self._job.span:
+            from ungrain.filters.engine import reach  # for start-up time
+
+            before = source.info
+            source.select(*self._span, reach(self._job.options))
+            self._is_unlike_first_frame = picture_of(source.info) != picture_of(before)
+
     def _advance(self, done: int) -> None:
         self._input.check_now_and_then()
         self._listener.advance(done)
@@ -157,16 +169,8 @@ class Run(ABC):
                 check_space(path.parent, name, size)
                 if not is_packed:
                     self._listener.note(f"{name} will take about {size_in_words(size)}")
-        return open_sink(
-            path,
-            name,
-            suffix,
-            source,
-            info,
-            job.encoding,
-            self._warn,
-            job.span and Trim(self._span.length(source.count)),
-        )
+        trim = job.span and Trim(self._span.length(source.count))
+        return open_sink(path, name, suffix, source, info, job.encoding, self._warn, trim)
 
     def _open_images(self, source: Source, info: VideoInfo, codec: str, total: int | None) -> Sink:
         from ungrain.video.formats.images import ImageSink, too_many_frames  # for start-up time
@@ -231,6 +235,10 @@ class PlainRun(Run):
         timings = Transcode(source, frame_filter, sink, self._span, samplers, direct).run(self._advance)
         evidence = [sampler.take_evidence() for sampler in samplers]
         return RunOutput(timings, frame_filter.take_scenes(), evidence, [Provenance.of(engine.backend)])
+
+
+def picture_of(info: VideoInfo) -> str:
+    return repr((info.layout, info.fields, info.aspect, info.colour))
 
 
 def output_info(info: VideoInfo, depth: int | None) -> VideoInfo:

@@ -1,12 +1,18 @@
-"""A range of frames, as `--frames` and `frames=` give it."""
+"""A range of frames, as `--frames` gives it, or as `--start` and `--end` do."""
 
 from __future__ import annotations
 
 import operator
 import re
-from typing import NamedTuple
+from fractions import Fraction
+from numbers import Real
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ungrain._errors import OptionError
+from ungrain.jobs.positions import parse_time
+
+if TYPE_CHECKING:
+    from ungrain.video.info import Source
 
 
 class Span(NamedTuple):
@@ -36,3 +42,53 @@ class Span(NamedTuple):
         """How many of a clip's `count` frames it takes, or at most takes where the count is unknown."""
         ends = [end for end in (self.stop, count) if end is not None]
         return max(0, min(ends) - self.start) if ends else None
+
+
+class TimeSpan(NamedTuple):
+    """Times or timecodes, as they were given. Only the video can tell which frames they are."""
+
+    start: str | None
+    end: str | None  # excluded
+
+    def within(self, source: Source) -> Span:
+        """The source must not have been told of a range yet."""
+        start, stop = (None if time is None else _frame_at(time, source) for time in self.parsed())
+        if stop is not None and stop <= (start or 0):
+            raise self.empty()
+        return Span(start or 0, stop)
+
+    def parsed(self) -> list[Fraction | str | None]:
+        return [
+            None if text is None else parse_time(flag, text)
+            for flag, text in zip(("--start", "--end"), self, strict=True)
+        ]
+
+    def empty(self) -> OptionError:
+        return OptionError(f"no frame lies from {self.start or 'the start'} up to --end {self.end}")
+
+
+def range_of(frames: Any, start: object, end: object) -> Span | TimeSpan | None:
+    """From the three flags or keywords. A number is seconds."""
+    if start is None and end is None:
+        return None if frames is None else Span.parse(frames)
+    if frames is not None:
+        raise OptionError("give --frames, or --start and --end, but not both")
+    times = TimeSpan(_as_text(start), _as_text(end))
+    first, last = times.parsed()
+    if isinstance(last, Fraction) and not isinstance(first, str) and last <= (first or 0):
+        raise times.empty()
+    return times
+
+
+def frames_of(wanted: Span | TimeSpan | None, source: Source) -> Span:
+    return wanted.within(source) if isinstance(wanted, TimeSpan) else wanted or Span()
+
+
+def _frame_at(time: Fraction | str, source: Source) -> int:
+    return source.frame_at(time) if isinstance(time, Fraction) else source.frame_of_timecode(time)
+
+
+def _as_text(time: object) -> str | None:
+    if isinstance(time, Real) and not isinstance(time, bool):
+        return f"{float(time):.9f}".rstrip("0").rstrip(".")
+    return None if time is None else str(time)

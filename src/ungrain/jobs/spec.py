@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from ungrain._errors import OptionError, UngrainWarning
 from ungrain.filters.options import Options
-from ungrain.jobs.span import Span
+from ungrain.jobs.span import Span, TimeSpan, range_of
 from ungrain.video.options import STORAGE_CHOICES, EncoderOptions, InputOptions, check_switches, path_of
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class Job:
     options: Options = field(default_factory=Options)
     reading: InputOptions = field(default_factory=InputOptions)
     encoding: EncoderOptions = field(default_factory=EncoderOptions)
-    span: Span | None = None
+    span: Span | TimeSpan | None = None
     overwrite: bool = False
     storage: str = "auto"
     grain_table: Path | None = None
@@ -62,8 +62,7 @@ class Job:
     @staticmethod
     def from_keywords(source: str | os.PathLike[str], target: str | os.PathLike[str], /, **keywords: Any) -> Job:
         """From the flags' values as users give them. Each goes to the field of its name, here or in a group."""
-        if (frames := keywords.pop("frames", None)) is not None:
-            frames = Span.parse(frames)
+        span = range_of(*(keywords.pop(name, None) for name in ("frames", "start", "end")))
         if keywords.get("grain_table") is not None:
             keywords["grain_table"] = path_of("the grain table", keywords["grain_table"])
         if not isinstance(given := keywords.get("codec_options"), Mapping | None):
@@ -75,7 +74,7 @@ class Job:
         paths = path_of("the input", source), path_of("the output", target)
         if paths[1].suffix.lower() == _TABLE_SUFFIX and own.get("grain_table") is None:
             own["grain_table"] = paths[1]
-        return Job(*paths, Options.from_keywords(keywords), reading, encoding, frames, **own)
+        return Job(*paths, Options.from_keywords(keywords), reading, encoding, span, **own)
 
 
 def _take(keywords: dict[str, Any], group: type, but: tuple[str, ...] = ()) -> dict[str, Any]:

@@ -63,7 +63,7 @@ class TableRun(PlainRun):
 
     def _measured(self, source: Source, meter: Meter) -> Iterator[tuple[Frame, Scene]]:
         start, stop = self._span
-        first, end = max(0, start - meter.reach), None if stop is None else stop + meter.reach
+        first, end = max(source.first_usable, start - meter.reach), None if stop is None else stop + meter.reach
         frames = self._stack.enter_context(contextlib.closing(source.frames(first, end)))
         held: deque[Frame] = deque()
 

@@ -70,7 +70,8 @@ class Transcode:
         direct: DirectIO,
     ) -> None:
         self._source, self._frame_filter, self._sink, self._direct = source, frame_filter, sink, direct
-        self._request = Request(max(0, span.start - frame_filter.engine.reach), *span, observers=observers)
+        first = max(source.first_usable, span.start - frame_filter.engine.reach)
+        self._request = Request(first, *span, observers=observers)
         length = queue_length(source.info.layout.nbytes)
         self._incoming, self._outgoing = _Channel(length), _Channel(length)
         self._errors: list[BaseException] = []
@@ -159,6 +160,7 @@ class Transcode:
             while (frame := self._outgoing.get()) is not None:
                 if isinstance(frame.pixels, Buffer):
                     assert writer is not None
+                    self._sink.observe(frame.header)
                     writer.write(frame.pixels)
                 else:
                     self._sink.write(frame.header._replace(planes=frame.pixels))

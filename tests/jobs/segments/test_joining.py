@@ -51,7 +51,7 @@ def test_a_worker_seeks_to_its_range_without_reading_what_comes_before(film, cpu
     monkeypatch.setattr(Decoder, "_decode", watched)
     monkeypatch.setattr(ContainerSource, "_packet_index", lambda self: indexed.add(self) or index(self))
     dispatch_job(lossless(film, tmp_path / "out.mkv", span=Span(50)), InTurn(cpu, 2), Recorder(), resume=False)
-    assert len(begun) == 2
+    assert len({start for start, _ in begun}) == 2  # the first is also where each learns the format
     assert all(start and keyframe for start, keyframe in begun)
     assert len(indexed) == 1
 

@@ -17,12 +17,14 @@ from ungrain.jobs.output import AtomicOutput
 from ungrain.jobs.result import JobResult
 from ungrain.jobs.segments.store import FileFingerprint, unseen
 from ungrain.jobs.segments.task import ProgressEmitter
+from ungrain.jobs.span import frames_of
 from ungrain.jobs.spec import Job, Listener
 from ungrain.jobs.workers.context import WorkerContext
 from ungrain.jobs.workers.pool import Emit, InProcessPool, TaskSource, WorkerPool, WorkerUnusable, dispatch
 from ungrain.runtime import Backend, NoDeviceError
 from ungrain.video.handles import wrap_os_errors
 from ungrain.video.numbering import Numbering
+from ungrain.video.opening import open_source
 
 FileOutcome: TypeAlias = JobResult | UngrainError | None  # None for a file that was done before
 
@@ -34,9 +36,10 @@ def _is_done(job: Job) -> bool:
     images, outputs = Numbering.of(job.source), Numbering.of(job.target)
     if images and outputs and not os.path.lexists(job.source):
         try:
-            wanted = images.existing()[slice(*job.span or (None,))]
+            with open_source(job.source, job.reading) as source:
+                wanted = images.existing()[slice(*frames_of(job.span, source))]
             return bool(wanted) and set(wanted) <= set(outputs.existing())
-        except OSError:
+        except (OSError, UngrainError):
             return False
     return os.path.isfile(job.target)
 

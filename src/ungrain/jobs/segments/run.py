@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +15,7 @@ from ungrain.filters.analysis.scene_stats import joined
 from ungrain.filters.engine import reach
 from ungrain.jobs.checks import check_space, expected_size
 from ungrain.jobs.result import PartSummary, RunOutput, Timings
-from ungrain.jobs.run import Run
+from ungrain.jobs.run import Run, picture_of
 from ungrain.jobs.segments.parts import DamagedPart, Part, read_packets
 from ungrain.jobs.segments.scheduler import Scheduler
 from ungrain.jobs.segments.store import FileFingerprint, PartFolder, manifest_of
@@ -67,12 +68,13 @@ class _Ranges(TaskSource[RangeTask]):
         )
         self._under_way: dict[RangeTask, _UnderWay] = {}
         self._speeds: dict[str, float] = {}
+        self._failures: dict[int, UngrainError] = {}  # by the first frame of their range
         self._lock = threading.Lock()
         self._done = _frames_in(parts)
         self.parts, self.timings = list(parts), Timings()
 
     def is_left(self) -> bool:
-        return bool(self._scheduler)
+        return bool(self._scheduler) and not self._failures
 
     def assign(self, worker: str, workers: Sequence[str]) -> RangeTask | None:
         with self._lock:
@@ -101,7 +103,16 @@ class _Ranges(TaskSource[RangeTask]):
 
     def finish(self, task: RangeTask, outcome: RangeDone | UngrainError) -> None:
         if isinstance(outcome, UngrainError):
-            raise outcome
+            with self._lock:
+                del self._under_way[task]
+            self._failures[task.span.start] = outcome
+        else:
+            self._add(task, outcome)
+        # An earlier range may yet meet the fault where it begins, which is what a plain run would report.
+        if self._failures and all(other.span.start > min(self._failures) for other in self._under_way):
+            raise self._failures[min(self._failures)]
+
+    def _add(self, task: RangeTask, outcome: RangeDone) -> None:
         parts, timings = outcome
         with self._lock:
             worker = self._under_way.pop(task).worker
@@ -120,6 +131,8 @@ class _Ranges(TaskSource[RangeTask]):
         with self._lock:
             del self._under_way[task]
         self._scheduler.give_back(task.span)
+        if self._failures:
+            raise self._failures[min(self._failures)]
 
     def _show(self) -> None:
         self._listener.advance(self._done + sum(state.frames for state in self._under_way.values()))
@@ -145,6 +158,8 @@ class SplitRun(Run):
             coding = EncoderSpec.taken_from(sink)
             with wrap_os_errors("read", source.name):
                 manifest = manifest_of(job, source.files(), coding.headers)
+            if self._is_unlike_first_frame:  # parts note only how their frames depart from the range's first
+                manifest["picture"] = picture_of(source.info)
             folder = PartFolder.of(job.target, manifest, lasting=self._resume)
             self._stack.push(lambda kind, *_: self._clear_up(folder, failed=kind is not None))
             with wrap_os_errors("write", str(folder.path)):
@@ -196,15 +211,16 @@ class SplitRun(Run):
         self._input.check()  # so that this and the manifest are of one file
 
         def task_for(span: Span) -> RangeTask:
-            first = max(0, span.start - margin)
-            point = source.seek_point(first) if first and isinstance(source, ContainerSource) else None
+            # Where the worker reads to learn the job's format, and where it begins its range.
+            firsts = {max(0, self._span.start - margin), max(source.first_usable, span.start - margin)} - {0}
+            points = {n: source.seek_point(n) for n in firsts} if isinstance(source, ContainerSource) else {}
             return RangeTask(
                 job=job if pool.is_in_process else replace(job, source=job.source.absolute()),
                 span=span,
                 folder=folder,
                 coding=coding,
                 fingerprint=fingerprint,
-                seek_points={first: point} if point else {},
+                seek_points={number: point for number, point in points.items() if point},
                 expected_frames=total,
                 part_seconds=PART_SECONDS,
             )
@@ -212,7 +228,9 @@ class SplitRun(Run):
         return _Ranges(scheduler, kept, task_for, pool, self._listener)
 
     def _in_order(self, parts: list[Part], source: Source) -> list[Part]:
-        parts = sorted(parts, key=lambda part: part.start)
+        # --keep-going ends at a change of size, though later ranges may be of the first size again.
+        end = min((part.stop for part in parts if part.is_last), default=math.inf)
+        parts = sorted((part for part in parts if part.start < end), key=lambda part: part.start)
         for due, part in zip([self._span.start, *(part.stop for part in parts)], parts, strict=False):
             if part.start != due:
                 raise UngrainError(f"{source.name} is damaged at frame {due}: it decodes differently after a seek")

@@ -26,6 +26,7 @@ _CHANGES = {
     "version": "the version of ungrain",
     "input": "the input",
     "options": "the options",
+    "picture": "the format of the first frame",
     "encoder": "the encoder",
 }
 
@@ -129,7 +130,7 @@ class PartFolder:
     def _has_changed(self, manifest: dict[str, Any], warn: Callable[[str], None]) -> bool:
         try:
             old = dict(json.loads((self.path / _MANIFEST).read_bytes()))
-            names = [name for name in _CHANGES if old.get(name) != manifest[name]]
+            names = [name for name in _CHANGES if old.get(name) != manifest.get(name)]
             changes = [_CHANGES[name] for name in names[:1]]  # a later change often follows from an earlier one
             if names[:1] == ["options"]:
                 before, now = dict(old["options"]), manifest["options"]

@@ -13,14 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ungrain._format import Planes
-from ungrain.filters.engine import FrameInfo, Observer, Scene
+from ungrain.filters.engine import FrameInfo, Observer, Scene, reach
 from ungrain.jobs.direct_io import open_direct_io
 from ungrain.jobs.frame_filter import FrameFilter
 from ungrain.jobs.grain import GrainSampler
 from ungrain.jobs.result import Provenance, Timings
 from ungrain.jobs.segments.parts import Part, PartWriter
 from ungrain.jobs.segments.store import FileFingerprint, PartFolder, unseen
-from ungrain.jobs.span import Span
+from ungrain.jobs.span import Span, frames_of
 from ungrain.jobs.spec import Job
 from ungrain.jobs.transcode import Transcode
 from ungrain.jobs.workers.context import WorkerContext
@@ -79,6 +79,7 @@ class RangeTask:
             source = stack.enter_context(open_source(self.job.source, self.job.reading))
             if isinstance(source, ContainerSource):
                 source.seek_points = self.seek_points
+            source.select(*frames_of(self.job.span, source), reach(self.job.options))
             frame_filter = stack.enter_context(FrameFilter(self.job, source, context, self.expected_frames))
             samplers = [GrainSampler(source.info, self.job)] if self.job.grain_table else []
             cutter = _PartCutter(frame_filter, samplers, self.part_seconds)

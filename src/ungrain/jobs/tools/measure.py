@@ -10,9 +10,11 @@ from pathlib import Path
 from ungrain._errors import UngrainError
 from ungrain.filters.analysis.profile import Profile
 from ungrain.filters.analysis.scene_stats import Scene, joined
+from ungrain.filters.engine import reach
 from ungrain.filters.meter import Meter
+from ungrain.filters.options import Options
 from ungrain.jobs.output import SideFile
-from ungrain.jobs.span import Span
+from ungrain.jobs.span import Span, TimeSpan, frames_of
 from ungrain.jobs.spec import Listener
 from ungrain.jobs.tools.plots import check_plot, draw_plot
 from ungrain.runtime import Backend
@@ -33,12 +35,14 @@ def measure(
     listener: Listener,
     *,
     reading: InputOptions,
-    span: Span,
+    span: Span | TimeSpan | None,
     plot: Path | None,
     overwrite: bool,
 ) -> Measurement:
     with contextlib.ExitStack() as stack:
         source = stack.enter_context(open_source(path, reading))
+        span = frames_of(span, source)
+        source.select(*span, reach(Options()))
         source.check(span.stop)
         if plot is not None:
             check_plot(plot)
@@ -47,7 +51,8 @@ def measure(
         meter, profile = Meter(backend, source.info.layout), Profile(source.info.layout)
         listener.begin(backend, span.length(source.estimate))
 
-        first, end = max(0, span.start - meter.reach), None if span.stop is None else span.stop + meter.reach
+        first = max(source.first_usable, span.start - meter.reach)
+        end = None if span.stop is None else span.stop + meter.reach
         frames = stack.enter_context(contextlib.closing(source.frames(first, end)))
         scenes: list[Scene] = []
         for done, frame in enumerate(meter.run((frame.planes for frame in frames), first, *span), 1):
