@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Unpack
+from typing import Any, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
 
 try:
     import vapoursynth as vs
@@ -12,6 +15,7 @@ except ModuleNotFoundError as error:
 
 from ungrain._errors import OptionError
 from ungrain._library.keywords import Keywords, backend_from, device_from, options_from
+from ungrain._library.masks import ArrayMask, refuse_mask_file
 from ungrain._library.vs_node import NodeBuilder, layout_of
 from ungrain.filters.options import Options
 from ungrain.runtime import Backend
@@ -23,7 +27,7 @@ __all__ = ["denoise"]
 def denoise(
     clip: vs.VideoNode,
     *,
-    mask: vs.VideoNode | None = None,
+    mask: vs.VideoNode | NDArray[Any] | None = None,
     reference: vs.VideoNode | None = None,
     fields: str = "auto",
     **options: Unpack[Keywords],
@@ -35,14 +39,20 @@ def denoise(
     Args:
         mask: White is denoised, black is left as it was, and values between blend. It has the clip's size, and is
             gray in any depth or has the clip's planes. If it is shorter than the clip, its last frame is held.
+            It may also be an array, as for `Denoiser`.
         reference: For NL-means, a clip of the same format, size and length to compare patches on.
         fields: "auto" follows each frame's `_FieldBased`. "progressive", "tff" and "bff" override it.
         options: The command's flags, such as `strength`, `preset`, `depth`, `accelerators` and `device`.
     """
-    filtering = options_from(options)
+    _check_clip("clip", clip, clip)
+    filtering = options_from(options, clip.fps)
     InputOptions(fields=fields)
-    for name, each in ("clip", clip), ("mask", mask), ("reference", reference):
-        if each is not None or name == "clip":
+    if mask is None:
+        refuse_mask_file(filtering)
+    elif isinstance(mask, np.ndarray):
+        mask = _clip_of(ArrayMask(mask), clip)
+    for name, each in ("mask", mask), ("reference", reference):
+        if each is not None:
             _check_clip(name, each, clip)
     if reference is not None:
         filtering.check_reference()
@@ -67,6 +77,20 @@ def _check_clip(name: str, each: object, clip: vs.VideoNode) -> None:
         raise OptionError(f"the {name} must have one format and size throughout: resize it first")
     if (each.width, each.height) != (clip.width, clip.height):
         raise OptionError(f"the {name} is {each.width}x{each.height}, but the clip is {clip.width}x{clip.height}")
+
+
+def _clip_of(mask: ArrayMask, clip: vs.VideoNode) -> vs.VideoNode:
+    mask.check(layout_of(clip), len(clip))
+    blank = clip.std.BlankClip(
+        format={8: vs.GRAY8, 16: vs.GRAY16}.get(mask.layout.bits, vs.GRAYS), length=mask.length or 1
+    )
+
+    def fill(n: int, f: vs.VideoFrame) -> vs.VideoFrame:
+        frame = f.copy()
+        np.copyto(np.asarray(frame[0]), next(mask.frames(n))[0])
+        return frame
+
+    return blank.std.ModifyFrame(blank, fill)
 
 
 def _open(keywords: Keywords) -> Backend:

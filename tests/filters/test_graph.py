@@ -139,6 +139,13 @@ def test_the_plan_foretells_the_memory(cpu, monkeypatch, options):
     assert 0.93 * sum(sizes) < planned.nbytes <= sum(sizes)
 
 
+def test_a_stages_own_buffers_count_in_the_plan(cpu, monkeypatch):
+    before = engine_with(cpu, "before motion", 1, batch=3).plan
+    monkeypatch.setattr(Echo, "buffer_bytes", lambda self, backend, batch: 1000 * batch)
+    after = engine_with(cpu, "before motion", 1, batch=3).plan
+    assert after.nbytes - before.nbytes == after.buffer_bytes - before.buffer_bytes == 3000
+
+
 def test_observers_see_each_frame_in_order_and_no_more_is_read_ahead_than_planned(backend):
     engine, log = Engine(backend, LAYOUT, OPTIONS, batch=3), Log()
     assert len(run(engine, CLIP[2:], first=2, start=25, observers=[log])) == 45

@@ -55,8 +55,9 @@ def test_the_flags_the_keywords_and_the_fields_agree():
     parameters = inspect.signature(denoise_file).parameters.values()
     keywords = {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
     flags["codec_options"] = flags.pop("codec_option")
-    assert flags == keywords | filtering | {"quiet": False, "version": False}
-    assert Keywords.__annotations__.keys() >= {*filtering, "accelerators", "device"}
+    # A filter's flag that is left out is None, so that a settings file can give it. Zones come only from such a file.
+    assert flags == keywords | dict.fromkeys(filtering.keys() - {"zones"}) | {"quiet": False, "version": False}
+    assert Keywords.__annotations__.keys() >= {*filtering, "accelerators", "device"} - {"mask"}  # which each call takes
     own = {
         name: value for name, value in defaults_of(Job, InputOptions, EncoderOptions).items() if value is not MISSING
     }

@@ -11,7 +11,7 @@ import ungrain
 from tests.library.clips import QUICK, clean, noisy, noisy_rgb
 from ungrain import OptionError, UngrainWarning
 from ungrain._library.array_formats import axes_of
-from ungrain._library.arrays import _Torch
+from ungrain._library.frameworks import _Torch
 
 denoise = partial(ungrain.denoise, **QUICK)
 

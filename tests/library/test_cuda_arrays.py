@@ -12,7 +12,7 @@ import ungrain
 from tests.library.clips import clean, noisy, noisy_rgb
 from tests.runtime import stand_in
 from ungrain import OptionError
-from ungrain._library import arrays
+from ungrain._library import arrays, frameworks
 from ungrain.filters.engine import Engine
 
 FAST = {"preset": "veryfast"}
@@ -26,7 +26,7 @@ def on_host(array, **keywords):
 def without_host_frames():
     with pytest.MonkeyPatch.context() as patch:
         patch.delattr(Engine, "run")
-        patch.delattr(arrays, "_to_numpy")
+        patch.delattr(arrays, "to_numpy")
         yield
 
 
@@ -104,7 +104,7 @@ def test_a_cupy_array_stays_on_its_device_and_its_stream(cupy):
 
 def test_tensors_are_arranged_as_packed_frames():
     torch = pytest.importorskip("torch")
-    framework, array = arrays._Torch(), noisy_rgb(3)
+    framework, array = frameworks._Torch(), noisy_rgb(3)
     for view in (np.s_[1:], np.s_[:1, :1, :1, 1:2]):
         for dtype in ("uint8", "uint16", "float32"):
             arranged = framework.arranged(torch.from_numpy(array)[view], [0, 3, 1, 2], dtype)

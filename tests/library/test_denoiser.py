@@ -52,7 +52,12 @@ def expected(denoiser, clip):
 
 
 def test_the_keywords_are_the_commands_options():
-    assert Keywords.__annotations__.keys() == {each.name for each in fields(Options)} | {"accelerators", "device"}
+    assert Keywords.__annotations__.keys() == {each.name for each in fields(Options)} ^ {
+        "mask",
+        "accelerators",
+        "device",
+        "rate",
+    }
     assert {"accelerators", "device"} <= inspect.signature(ungrain.denoise_file).parameters.keys()
 
 

@@ -130,7 +130,7 @@ def flags_of(name):
     """Each spelling, with its long form and whether it takes a value."""
     text = command(*name.split(), "--help")
     flags = {}
-    for spellings, value in re.findall(r"^  (-[\w-]+(?:, -[\w-]+)*)( [^ \n]+)?", text, re.MULTILINE):
+    for spellings, value in re.findall(r"^  (-[\w-]+(?:, -[\w-]+)*)( [^ \n/]+)?", text, re.MULTILINE):
         forms = spellings.split(", ")
         flags |= dict.fromkeys(forms, max(forms, key=len) + " VALUE" * bool(value))
     return flags | {f"ungrain {each}": "command" for each in re.findall(r"^  ungrain (\w+)  ", text, re.MULTILINE)}

@@ -16,9 +16,11 @@ from ungrain._format import Layout, Planes
 from ungrain._library.array_formats import ArrayFormat, ArrayFrame, FormatHints
 from ungrain._library.arrays import ArrayCall
 from ungrain._library.keywords import Keywords, backend_from, options_from
+from ungrain._library.masks import mask_from
 from ungrain._library.random_access import Seeker
 from ungrain.filters.engine import Engine, Request, StableFrames, reach
 from ungrain.filters.engine_cache import EngineCache
+from ungrain.filters.masks import Mask
 from ungrain.runtime import Backend
 
 Array = TypeVar("Array")
@@ -47,13 +49,17 @@ class Denoiser:
 
     The three methods give the same pixels, and share these keywords:
         bits: How many bits uint16 samples use, from 9 to 16 (the default).
-        interlaced: NodeBuilder each field on its own.
+        interlaced: Filter each field on its own.
         full_range: Have `depth` scale gray and YUV to the new peak, as it does RGB, and not shift them.
         reference: For NL-means, a clip of the same form and length to compare patches on.
+        mask: An array of (height, width), or one such for each frame. White (255, 65535, 1.0 or True) is filtered,
+            black is returned as it is, and values between blend.
     """
 
     def __init__(self, **options: Unpack[Keywords]) -> None:
         self._keywords = options
+        if "mask" in options:
+            raise OptionError("a mask belongs to a clip: give it to stream, open or denoise")
         self._options = options_from(options)
         self._engines = EngineCache(_KEPT_ENGINES)
 
@@ -77,6 +83,7 @@ class Denoiser:
         interlaced: bool = False,
         full_range: bool = False,
         reference: Iterable[FrameT] | None = None,
+        mask: Any = None,
     ) -> Generator[FrameT, None, None]:
         """Yield each frame denoised, in order, in constant memory. This is the fastest way through a clip.
 
@@ -85,10 +92,15 @@ class Denoiser:
         """
         if reference is not None:
             self._options.check_reference()
-        return self._stream(frames, reference, FormatHints(bits, interlaced, full_range))
+        return self._stream(
+            frames,
+            reference,
+            mask_from(mask, self._options, may_iterate=True),
+            FormatHints(bits, interlaced, full_range),
+        )
 
     def _stream(
-        self, frames: Iterable[FrameT], reference: Iterable[FrameT] | None, hints: FormatHints
+        self, frames: Iterable[FrameT], reference: Iterable[FrameT] | None, mask: Mask | None, hints: FormatHints
     ) -> Generator[FrameT, None, None]:
         remaining = iter(frames)
         try:
@@ -100,10 +112,14 @@ class Denoiser:
         inputs = StableFrames(planes_in) if isinstance(frames, list | tuple | np.ndarray) else planes_in
         references = None if reference is None else _references(reference, form)
         length = len(frames) if isinstance(frames, Sized) else None
-        guided = reference is not None
+        guided, masked = reference is not None, mask.layout if mask else None
+        if mask:
+            mask.check(form.layout, length)
         with (
-            self._engines.lend(self._backend(), form.layout, self._options, length, reference=guided) as engine,
-            contextlib.closing(engine.run(inputs, Request(references=references))) as run,
+            self._engines.lend(
+                self._backend(), form.layout, self._options, length, reference=guided, mask=masked
+            ) as engine,
+            contextlib.closing(engine.run(inputs, Request(references=references, mask=mask))) as run,
         ):
             for planes in run:
                 yield cast(FrameT, form.frame(planes, copy=False))
@@ -116,6 +132,7 @@ class Denoiser:
         interlaced: bool = False,
         full_range: bool = False,
         reference: Indexable[FrameT] | None = None,
+        mask: Any = None,
     ) -> Sequence[FrameT]:
         """The denoised clip as a sequence that makes each frame when it is asked for, from any thread.
 
@@ -129,7 +146,7 @@ class Denoiser:
             self._options.check_reference()
             if len(reference) != len(frames):
                 raise OptionError(f"the reference has {len(reference)} frames, but the clip has {len(frames)}")
-        return _Clip(self, frames, reference, FormatHints(bits, interlaced, full_range))
+        return _Clip(self, frames, reference, mask_from(mask, self._options), FormatHints(bits, interlaced, full_range))
 
     def denoise(
         self,
@@ -140,16 +157,21 @@ class Denoiser:
         interlaced: bool = False,
         full_range: bool = False,
         reference: Array | None = None,
+        mask: Any = None,
     ) -> Array:
         """Like `ungrain.denoise`, but the device memory is this denoiser's, and goes when it does."""
-        call = ArrayCall(array, reference, axes, FormatHints(bits, interlaced, full_range), self._options)
+        call = ArrayCall(array, reference, mask, axes, FormatHints(bits, interlaced, full_range), self._options)
         return cast(Array, call.run(self._engines, self._keywords))
 
     def _backend(self) -> Backend:
         return backend_from(self._keywords)
 
-    def _engine(self, layout: Layout, length: int, reference: bool) -> Engine:
-        return Engine(self._backend(), layout, self._options, length, reference=reference)
+    def _engine(self, layout: Layout, length: int, reference: bool, mask: Mask | None) -> Engine:
+        if mask:
+            mask.check(layout, length)
+        return Engine(
+            self._backend(), layout, self._options, length, reference=reference, mask=mask.layout if mask else None
+        )
 
 
 def _references(frames: Iterable[Any], form: ArrayFormat) -> Iterator[Planes]:
@@ -174,10 +196,15 @@ class _ArraySupplier:
 
 class _Clip(Sequence[FrameT]):
     def __init__(
-        self, denoiser: Denoiser, frames: Indexable[FrameT], reference: Indexable[FrameT] | None, hints: FormatHints
+        self,
+        denoiser: Denoiser,
+        frames: Indexable[FrameT],
+        reference: Indexable[FrameT] | None,
+        mask: Mask | None,
+        hints: FormatHints,
     ) -> None:
         self._denoiser, self._frames, self._reference, self._hints = denoiser, frames, reference, hints
-        self._numbers = range(len(frames))
+        self._mask, self._numbers = mask, range(len(frames))
         self._lock = threading.Lock()
         self._started: tuple[Seeker, _ArraySupplier] | None = None
 
@@ -211,8 +238,9 @@ class _Clip(Sequence[FrameT]):
         # Judged by the frame that will be read first, which spares a decoder a seek.
         form = ArrayFormat(self._frames[max(number - self._denoiser.reach, 0)], self._hints)
         reference = self._reference is not None
-        engine = self._denoiser._engine(form.layout, len(self), reference)
-        return Seeker(engine, len(self), reference=reference), _ArraySupplier(self._frames, self._reference, form)
+        engine = self._denoiser._engine(form.layout, len(self), reference, self._mask)
+        seeker = Seeker(engine, len(self), reference=reference, mask=self._mask)
+        return seeker, _ArraySupplier(self._frames, self._reference, form)
 
 
 def denoise(
@@ -223,6 +251,7 @@ def denoise(
     interlaced: bool = False,
     full_range: bool = False,
     reference: Array | None = None,
+    mask: Any = None,
     **options: Unpack[Keywords],
 ) -> Array:
     """Denoise a gray or RGB still or clip, and return a new array of the same kind, shape, type and device.
@@ -233,9 +262,9 @@ def denoise(
     Args:
         axes: A letter for each axis: T for time, C for channels, H, W, and N for separate clips or stills.
             "HW", "THW", "HWC", "THWC" and "TCHW" are recognised from the shape, unless it fits several.
-        bits, interlaced, full_range, reference, options: As for `Denoiser`.
+        bits, interlaced, full_range, reference, mask, options: As for `Denoiser`.
 
     The device memory of the last two kinds of call is kept for the next. `Denoiser.denoise` lets you free it.
     """
-    call = ArrayCall(array, reference, axes, FormatHints(bits, interlaced, full_range), options_from(options))
+    call = ArrayCall(array, reference, mask, axes, FormatHints(bits, interlaced, full_range), options_from(options))
     return cast(Array, call.run(_shared_engines, options))

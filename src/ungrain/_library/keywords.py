@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import math
+import os
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from numbers import Real
 from typing import Any, TypedDict
 
 from ungrain._device_spec import DeviceSpec
+from ungrain._errors import OptionError
 from ungrain.filters.options import Options
 from ungrain.runtime import Backend, Device, open_backend
 
@@ -18,6 +23,9 @@ class Keywords(TypedDict, total=False):
     strength: float | None
     luma_strength: float | None
     chroma_strength: float | None
+    shadow_strength: float | None
+    highlight_strength: float | None
+    keep_noise: float | None
     sigma: float | None
     temporal_radius: int | None
     patch_radius: int | None
@@ -26,12 +34,24 @@ class Keywords(TypedDict, total=False):
     depth: int | None
     dither: bool
     tune: str
+    settings: str | os.PathLike[str] | None
+    zones: Sequence[Mapping[str, Any]] | None
+    rate: float | Fraction | None  # for zones that are given in time
     accelerators: Sequence[str] | str | None
     device: Device | str | None
 
 
-def options_from(keywords: Mapping[str, Any]) -> Options:
-    return Options.from_keywords({name: keywords[name] for name in keywords.keys() - {"accelerators", "device"}})
+def options_from(keywords: Mapping[str, Any], rate: Fraction | None = None) -> Options:
+    """`rate` is the clip's own, if it has one."""
+    own = {"accelerators", "device", "rate"}
+    options = Options.from_keywords({name: keywords[name] for name in keywords.keys() - own})
+    if (given := keywords.get("rate")) is not None:
+        if isinstance(given, bool) or not isinstance(given, Real) or not 0 < float(given) < math.inf:
+            raise OptionError(f"rate must be a number above 0, not {given!r}")
+        rate = Fraction(float(given))
+    options = options.at_rate(rate) if rate else options
+    options.by_frame()  # which refuses a zone that is still in time
+    return options
 
 
 def device_from(keywords: Keywords) -> DeviceSpec:

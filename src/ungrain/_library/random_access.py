@@ -8,6 +8,7 @@ from typing import Protocol
 
 from ungrain._format import Planes
 from ungrain.filters.engine import Engine, Request
+from ungrain.filters.masks import Mask
 
 # Chosen, not fitted. A third of the cache is the block that one restart makes, which should be near the filter's reach.
 _CACHE_BYTES = 256 << 20
@@ -53,9 +54,11 @@ class Seeker:
     new run makes a block of frames. One thread at a time.
     """
 
-    def __init__(self, engine: Engine, length: int, *, reference: bool, disorder: int = 0) -> None:
+    def __init__(
+        self, engine: Engine, length: int, *, reference: bool, mask: Mask | None = None, disorder: int = 0
+    ) -> None:
         """`disorder` is how far out of order the requests of a reader that goes forwards may come."""
-        self.engine, self._length, self._reference = engine, length, reference
+        self.engine, self._length, self._reference, self._mask = engine, length, reference, mask
         fitting = min(_MAX_CACHED, _CACHE_BYTES // engine.output_layout.nbytes)
         self.capacity = max(_MIN_CACHED, fitting, 2 * disorder)
         self._block = self.capacity // 3
@@ -118,7 +121,7 @@ class Seeker:
         self._stop()
         feed = self._feed = _Feed(range(self._first_for(start), self._length))
         references = feed.references() if self._reference else None
-        request = Request(feed.numbers.start, start, cuts=feed.cuts, references=references)
+        request = Request(feed.numbers.start, start, cuts=feed.cuts, references=references, mask=self._mask)
         self._run = self.engine.run(feed.frames(), request)
         return self._run
 

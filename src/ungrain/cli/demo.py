@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from ungrain._device_spec import DeviceSpec
+from ungrain._positions import Position
 from ungrain.cli.flags import Overwrite, Quiet
 from ungrain.cli.progress import Display
 from ungrain.filters.options import Options
-from ungrain.jobs.positions import Position
 from ungrain.jobs.spec import Job, Listener
 from ungrain.jobs.workers.startup import PendingBackend
 

@@ -1,4 +1,4 @@
-"""The filter's flags: one for each field of `Options`."""
+"""The filter's flags: one for each field of `Options` but the zones. None leaves it to `--settings` or the default."""
 
 from typing import Annotated
 
@@ -20,12 +20,23 @@ def filter_flags(
     ] = None,
     luma_strength: Annotated[float | None, flag(FILTER, "X", "The strength for brightness alone.")] = None,
     chroma_strength: Annotated[float | None, flag(FILTER, "X", "The strength for colour alone.")] = None,
+    shadow_strength: Annotated[float | None, flag(FILTER, "X", "The strength in the dark parts.")] = None,
+    highlight_strength: Annotated[float | None, flag(FILTER, "X", "The strength in the bright parts.")] = None,
+    keep_noise: Annotated[
+        float | None, flag(FILTER, "X", "Put back this share of what was removed, from 0 to 1.")
+    ] = None,
+    mask: Annotated[
+        str | None, flag(FILTER, "FILE", "A gray image or video: white is filtered, and black is left as it is.")
+    ] = None,
+    settings: Annotated[
+        str | None, flag(FILTER, "FILE.toml", "The filter's options, and zones with their own. Flags win over it.")
+    ] = None,
     sigma: Annotated[
         float | None, flag(FILTER, "X", "Assume white noise of this size, in 8-bit units, and measure nothing.")
     ] = None,
     algorithm: Annotated[
-        str, flag(FILTER, "NAME", "One of {choices}. The first is the default.", choices=ALGORITHMS)
-    ] = ALGORITHMS[0],
+        str | None, flag(FILTER, "NAME", "One of {choices}. The first is the default.", choices=ALGORITHMS)
+    ] = None,
     temporal_radius: Annotated[int | None, flag(FILTER, "N", "Frames to draw on, each way.")] = None,
     patch_radius: Annotated[int | None, flag(FILTER, "N", "NL-means: the radius of the patches compared.")] = None,
     search_radius: Annotated[int | None, flag(FILTER, "N", "NL-means: how far to look for them.")] = None,
@@ -35,9 +46,11 @@ def filter_flags(
     depth: Annotated[
         int | None, flag(OUTPUT, "BITS", "Write this many bits, from the filter's full precision.")
     ] = None,
-    dither: Annotated[bool, flag(OUTPUT, None, "Hide the banding that denoising uncovers.", "--dither")] = False,
+    dither: Annotated[
+        bool | None, flag(OUTPUT, None, "Hide the banding that denoising uncovers.", "--dither/--no-dither")
+    ] = None,
     tune: Annotated[
-        str, flag(DEVICE, "MODE", "Kernel tuning: {choices}. It never changes the output.", choices=TUNE_MODES)
-    ] = TUNE_MODES[0],
+        str | None, flag(DEVICE, "MODE", "Kernel tuning: {choices}. It never changes the output.", choices=TUNE_MODES)
+    ] = None,
 ) -> Options:
-    return Options(**locals())
+    return Options.from_keywords({name: value for name, value in locals().items() if value is not None})

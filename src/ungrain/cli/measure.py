@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ungrain._device_spec import DeviceSpec
+from ungrain._positions import clock_time
 from ungrain.cli.flags import COMMON, End, Frames, Overwrite, Quiet, Start, flag
 from ungrain.cli.progress import Display
-from ungrain.jobs.positions import clock_time
 from ungrain.jobs.span import range_of
 from ungrain.jobs.workers.startup import PendingBackend
 from ungrain.video.options import InputOptions, path_of

@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 
 from ungrain._device_spec import DeviceSpec
+from ungrain._positions import Position
 from ungrain.cli.flags import COMMON, Overwrite, Quiet, flag
 from ungrain.cli.progress import Display
 from ungrain.filters.options import Options
-from ungrain.jobs.positions import Position
 from ungrain.jobs.workers.startup import PendingBackend
 from ungrain.video.options import InputOptions, path_of
 

@@ -15,14 +15,15 @@ from ungrain._errors import OptionError, UngrainError
 from ungrain._format import Layout, Planes
 from ungrain.filters.analysis.scene_stats import Scene, SceneLog
 from ungrain.filters.core.launcher import Launcher
-from ungrain.filters.core.schedule import ENDLESS, Schedule
+from ungrain.filters.core.schedule import Schedule
 from ungrain.filters.core.stage import Step
 from ungrain.filters.graph import Chain, denoising_chain
 from ungrain.filters.observers import FrameInfo, Observer, Reporter, Request
 from ungrain.filters.options import Options
+from ungrain.filters.per_frame import ENDLESS
 from ungrain.filters.transfer.frame_pool import FramePool
 from ungrain.filters.transfer.pack import Pack
-from ungrain.filters.transfer.unpack import FRAMES, REFERENCE
+from ungrain.filters.transfer.unpack import FRAMES, MASK, REFERENCE
 from ungrain.filters.transfer.upload import Feeder, Frame, StableFrames
 from ungrain.runtime import Accelerator, Backend, Buffer, DeviceMemoryError, Event
 
@@ -54,7 +55,8 @@ class Plan(NamedTuple):
     batch: int
     reach: int  # frames each way that can affect an output frame
     lookahead: int  # the most frames beyond one that are taken before it is yielded
-    nbytes: int  # of the rings and transfer buffers on the device, which is all but a few percent of its memory
+    nbytes: int  # of the rings and large buffers on the device, which is all but a few percent of its memory
+    buffer_bytes: int  # the part of that which is not rings, and so is used by the shortest clip too
 
 
 def reach(options: Options) -> int:
@@ -81,9 +83,10 @@ def plan(
     *,
     batch: int | None = None,
     reference: bool = False,
+    mask: Layout | None = None,
 ) -> Plan:
     """The `plan` of the engine that these arguments would make."""
-    chain = denoising_chain(layout, options, reference=reference)
+    chain = denoising_chain(layout, options, reference=reference, mask=mask)
     return _plan(backend, layout, chain, _schedule(chain, batch or batch_size(backend, layout, frames))[0])
 
 
@@ -104,7 +107,8 @@ def _packed_as(chain: Chain) -> Layout | None:
 def _plan(backend: Backend, layout: Layout, chain: Chain, schedule: Schedule) -> Plan:
     in_flight = schedule.batch * _buffers(backend)
     packed = sum(each.nbytes for each in (layout, *chain.extra_inputs.values(), _packed_as(chain)) if each)
-    return Plan(schedule.batch, max(schedule.reach), schedule.lag + in_flight - 1, schedule.nbytes + in_flight * packed)
+    buffers = in_flight * packed + sum(stage.buffer_bytes(backend, schedule.batch) for stage in schedule.stages)
+    return Plan(schedule.batch, max(schedule.reach), schedule.lag + in_flight - 1, schedule.nbytes + buffers, buffers)
 
 
 class Engine:
@@ -119,14 +123,16 @@ class Engine:
         *,
         batch: int | None = None,
         reference: bool = False,
+        mask: Layout | None = None,
         chain: Chain | None = None,
     ) -> None:
         """`frames` is the job's length, if known. With `reference`, every run takes a second clip of the same layout.
 
+        With `mask`, every run takes a `Mask` of that layout.
         A `chain` replaces the one that `options` describe, which then only say how to tune.
         """
         self.backend, self.layout = backend, layout
-        self.chain = chain = chain or denoising_chain(layout, options, reference=reference)
+        self.chain = chain = chain or denoising_chain(layout, options, reference=reference, mask=mask)
         self._batch, self._chose_batch = batch or batch_size(backend, layout, frames), batch is None
         self.schedule, self._reporter = _schedule(chain, self._batch)
         self.plan = _plan(backend, layout, chain, self.schedule)
@@ -255,8 +261,10 @@ class Engine:
         """The drive loop. Send a batch and yield the frames that it finishes, until the last wanted one is done."""
         if (request.references is not None) != (REFERENCE in self._feeders):
             raise OptionError("give reference frames if, and only if, the denoiser was made for a reference clip")
-        extras = {name: iter(each) for name, each in ((REFERENCE, request.references),) if each is not None}
-        first = end = request.first
+        mask, first = request.mask, request.first
+        assert self.chain.extra_inputs.get(MASK) == (mask.layout if mask else None)
+        references = None if request.references is None else iter(request.references)
+        masks, end = mask and mask.frames(first), first
         stop = ENDLESS if request.stop is None else request.stop
         self.schedule.reset(range(first if request.start is None else request.start, stop), request.cuts)
         remaining = itertools.islice(frames, max(stop + self.reach - first, 0))
@@ -265,13 +273,20 @@ class Engine:
             for turn, front in enumerate(itertools.count(first, self._batch)):
                 for frame in itertools.islice(remaining, self._batch if end == front else 0):
                     feeder.send(frame, end - first, at_once=at_once)
-                    for name, clip in extras.items():
-                        if (extra := next(clip, None)) is None:
-                            raise OptionError(f"the {name} clip ends before frame {end}")
-                        self._feeders[name].send(extra, end - first)
+                    if references:
+                        if (guide := next(references, None)) is None:
+                            raise OptionError(f"the reference clip ends before frame {end}")
+                        self._feeders[REFERENCE].send(guide, end - first)
+                    if mask and masks:
+                        if (gray := next(masks, None)) is None:
+                            raise mask.wrong_length(f"no more than {end}", "more")
+                        self._feeders[MASK].send(gray, end - first)
                     for observer in request.observers:
                         observer.on_input(end, frame)
                     end += 1
+                has_ended = front <= end < min(front + self._batch, stop + self.reach)
+                if has_ended and mask and masks and not mask.is_still and next(masks, None):
+                    raise mask.wrong_length(f"more than {end}", str(end))
                 if front - self.schedule.lag >= min(end, stop):
                     return
                 sources = {name: each.filled(turn) for name, each in self._feeders.items()}
@@ -280,5 +295,7 @@ class Engine:
                 infos = self._reporter.finished
                 yield infos, [target.slice(at * size, size) for at in range(len(infos))] if target else []
         finally:
+            if masks:
+                masks.close()
             for each in self._feeders.values():
                 each.finish()

@@ -18,21 +18,28 @@ class EngineCache:
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._idle: dict[tuple[Backend, Layout, Options, bool], Engine] = {}
+        self._idle: dict[tuple[Backend, Layout, Options, bool, Layout | None], Engine] = {}
 
     @contextlib.contextmanager
     def lend(
-        self, backend: Backend, layout: Layout, options: Options, frames: int | None, *, reference: bool = False
+        self,
+        backend: Backend,
+        layout: Layout,
+        options: Options,
+        frames: int | None,
+        *,
+        reference: bool = False,
+        mask: Layout | None = None,
     ) -> Iterator[Engine]:
         """`frames` is the length of the work, if known. An engine that failed is not kept."""
-        key = backend, layout, options, reference
+        key = backend, layout, options, reference, mask
         engine = self._idle.pop(key, None)
         if engine is None or not engine.reuse(frames):
             del engine  # its memory may be needed for the next
             self._keep(self._capacity - 1)
             if backend.accelerator is Accelerator.CPU:
-                _check_memory(backend, layout, options, frames, reference)
-            engine = Engine(backend, layout, options, frames, reference=reference)
+                _check_memory(backend, layout, options, frames, reference, mask)
+            engine = Engine(backend, layout, options, frames, reference=reference, mask=mask)
         yield engine
         self._idle[key] = engine
         self._keep(self._capacity)
@@ -42,11 +49,13 @@ class EngineCache:
             self._idle.pop(key, None)
 
 
-def _check_memory(backend: Backend, layout: Layout, options: Options, frames: int | None, reference: bool) -> None:
+def _check_memory(
+    backend: Backend, layout: Layout, options: Options, frames: int | None, reference: bool, mask: Layout | None
+) -> None:
     """The system grants memory that it does not have, and kills the process when the rings fill."""
-    needs, available = plan(backend, layout, options, frames, reference=reference), available_memory()
+    needs, available = plan(backend, layout, options, frames, reference=reference, mask=mask), available_memory()
     depth = needs.reach + needs.lookahead + 1  # no ring is deeper, and a shorter clip fills only its share
-    needed = needs.nbytes * min(frames or depth, depth) / depth
+    needed = needs.buffer_bytes + (needs.nbytes - needs.buffer_bytes) * min(frames or depth, depth) / depth
     if available is not None and needed > available:
         raise UngrainError(
             f"not enough memory: the filter needs {size_in_words(needed)} for {layout.width}x{layout.height} frames,"

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 from ungrain._format import Layout, output_layout
 from ungrain.filters.analysis.analysis import Analysis
 from ungrain.filters.collaborative.passes import collaborative_passes
 from ungrain.filters.collaborative.presets import Preset, preset_for
-from ungrain.filters.core.planes import Plane, planes_of
+from ungrain.filters.controls.chain import at_strength, masked
+from ungrain.filters.controls.strengths import Strengths, is_filtered
+from ungrain.filters.core.pictures import Picture
+from ungrain.filters.core.planes import planes_of
 from ungrain.filters.core.stage import HostStream, Stage
 from ungrain.filters.nlmeans.passes import NonLocalMeans
 from ungrain.filters.nlmeans.settings import settings_for
 from ungrain.filters.options import Options
+from ungrain.filters.per_frame import PerFrame
 from ungrain.filters.transfer.pack import Pack
-from ungrain.filters.transfer.unpack import REFERENCE, Unpack
+from ungrain.filters.transfer.unpack import MASK, REFERENCE, Unpack
 
 
 @dataclass(frozen=True)
@@ -29,36 +33,52 @@ class Chain:
     extra_inputs: Mapping[str, Layout] = field(default_factory=dict)  # by the name that `Unpack` takes
 
 
+# A stage after the passes that takes no strength. From the noisy pictures and the estimates, it makes its own.
+BlindStage: TypeAlias = Callable[[Sequence[Picture], Sequence[Picture], Analysis], Sequence[Picture]]
+
+
 def denoising_chain(
-    layout: Layout, options: Options, *, reference: bool = False, preset: Preset | None = None
+    layout: Layout,
+    options: Options,
+    *,
+    reference: bool = False,
+    mask: Layout | None = None,
+    preset: Preset | None = None,
+    network: BlindStage | None = None,
 ) -> Chain:
-    """With `reference`, NL-means compares patches on a second clip. A `preset` replaces the one in `options`."""
+    """With `reference`, NL-means compares patches on a second clip. `mask` is the layout of a mask's frames.
+
+    A `preset` replaces the one in `options`. With a `network`, the passes run at strength 1 on the measured noise.
+    """
     if reference:
         options.check_reference()
-    active = changes_picture(layout, options)
+    active, target = changes_picture(layout, options), output_layout(layout, options.depth)
     planes = planes_of(layout, opponent=active and _mixes_rgb(options))
     colours = [plane for plane in planes if active and not plane.alpha]
-    strengths = {
-        place: options.strength_of(chroma=plane.chroma)
-        for place, plane in enumerate(planes)
-        if _is_filtered(plane, options)
-    }
+    untouched = Unpack(layout, planes[len(colours) :], exact=True).output
+    inputs = {name: each for name, each in ((REFERENCE, layout if reference else None), (MASK, mask)) if each}
+    if not active:
+        return Chain([Pack(untouched, layout, target, dither=options.dither)], extra_inputs=inputs)
+
+    strengths = Strengths(options, colours, blind=network is not None)
     preset = preset or preset_for(options)
     nlmeans = None if options.algorithm == "collaborative" else settings_for(options)
 
-    noisy = clean = Unpack(layout, colours).output
-    untouched = Unpack(layout, planes[len(colours) :], exact=True).output
-    analysis = None
-    if strengths:
-        analysis = Analysis(noisy, (nlmeans or preset).motion_rounds, options.sigma)
-        if nlmeans is None:
-            factors = {place: 1.0 if each is None else each for place, each in strengths.items()}
-            clean = collaborative_passes(noisy, analysis, preset, factors)
-        else:
-            guides = Unpack(layout, colours, source=REFERENCE).output if reference else None
-            clean = NonLocalMeans(noisy, guides, analysis, nlmeans, strengths).output
-    pack = Pack([*clean, *untouched], layout, output_layout(layout, options.depth), dither=options.dither)
-    return Chain([pack], analysis if options.uses_noise else None, {}, {REFERENCE: layout} if reference else {})
+    unpacked = noisy = Unpack(layout, colours).output
+    analysis = Analysis(noisy, (nlmeans or preset).motion_rounds, strengths.sigma)
+    clean: Sequence[Picture]
+    if nlmeans:
+        guides = Unpack(layout, colours, source=REFERENCE).output if reference else None
+        clean = NonLocalMeans(noisy, guides, analysis, nlmeans, strengths.filtered).output
+    else:
+        factors = {place: each or 1.0 for place, each in strengths.filtered.items()}
+        clean = collaborative_passes(noisy, analysis, preset, factors)
+    if network:
+        clean = network(noisy, clean, analysis)
+    clean = at_strength(PerFrame(noisy), noisy, clean, strengths, analysis, options)
+    clean = masked(unpacked, clean, layout, options, mask)
+    pack = Pack([*clean, *untouched], layout, target, dither=options.dither)
+    return Chain([pack], analysis if options.uses_noise else None, {}, inputs)
 
 
 def measuring_chain(layout: Layout) -> Chain:
@@ -68,15 +88,10 @@ def measuring_chain(layout: Layout) -> Chain:
 
 
 def changes_picture(layout: Layout, options: Options) -> bool:
-    return any(_is_filtered(plane, options) for plane in planes_of(layout))
-
-
-def _is_filtered(plane: Plane, options: Options) -> bool:
-    strength = options.strength_of(chroma=plane.chroma)
-    noise_counts = options.algorithm != "nlmeans" or strength is None
-    return not plane.alpha and strength != 0 and not (noise_counts and options.sigma == 0)
+    return any(is_filtered(options, plane) for plane in planes_of(layout))
 
 
 def _mixes_rgb(options: Options) -> bool:
     """Given one strength, the classic NL-means filters red, green and blue as they are, like FFmpeg's."""
-    return options.uses_noise or options.strength_of(chroma=False) != options.strength_of(chroma=True)
+    by_tone = options.shadow_strength is not None or options.highlight_strength is not None
+    return options.uses_noise or by_tone or options.strength_of(chroma=False) != options.strength_of(chroma=True)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ungrain.filters.analysis.analysis import Analysis
 from ungrain.filters.core.stage import HostStream, Read, Stage, Step
+from ungrain.filters.masks import Mask
 from ungrain.filters.transfer.upload import Frame
 
 
@@ -27,6 +28,7 @@ class Request:
     cuts: Container[int] = ()  # frames known to start a scene; each is asked about only after it has been taken
     references: Iterable[Frame] | None = None  # one for each input frame, which is taken right after it
     observers: Sequence[Observer] = ()
+    mask: Mask | None = None
 
 
 class FrameInfo(NamedTuple):

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import math
+import operator
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 from ungrain._errors import OptionError
 from ungrain.filters.per_frame import PerFrame
 from ungrain.filters.prefilters import parse_prefilter
+from ungrain.filters.zones import Zone, check_apart, in_frames, unknown_key, zone_error, zones_from
 
 ALGORITHMS = ("collaborative", "nlmeans", "nlmeans-hq")
 PRESETS = ("veryfast", "fast", "base", "slow", "veryslow")
 TUNE_MODES = ("auto", "cached", "off")
+STRENGTHS = ("strength", "luma_strength", "chroma_strength", "shadow_strength", "highlight_strength")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +32,9 @@ class Options:
     strength: float | None = None
     luma_strength: float | None = None
     chroma_strength: float | None = None
+    shadow_strength: float | None = None
+    highlight_strength: float | None = None
+    keep_noise: float | None = None
     sigma: float | None = None
     temporal_radius: int | None = None
     patch_radius: int | None = None
@@ -34,6 +43,9 @@ class Options:
     depth: int | None = None
     dither: bool = False
     tune: str = "auto"
+    zones: tuple[Zone, ...] = ()
+    mask: str | None = None  # an absolute path, which the engine's caller reads
+    settings: str | None = field(default=None, compare=False)  # the file that some of these came from
 
     def __post_init__(self) -> None:
         self._check_choice("algorithm", ALGORITHMS)
@@ -42,8 +54,9 @@ class Options:
         if self.dither not in (False, True):
             raise OptionError(f"dither must be True or False, not {self.dither!r}")
         self._check_choice("tune", TUNE_MODES)
-        for name in ("strength", "luma_strength", "chroma_strength"):
+        for name in STRENGTHS:
             self._check_number(name, Real, 0, 100)
+        self._check_number("keep_noise", Real, 0, 1)
         self._check_number("sigma", Real, 0, 255)
         self._check_number("temporal_radius", Integral, 0, 7)
         self._check_number("patch_radius", Integral, 0, 10)
@@ -57,12 +70,43 @@ class Options:
             self._refuse("sigma", advice="give either that or a strength")
         if self.prefilter is not None:
             parse_prefilter(self.prefilter)
+        self._check_ratios({"shadow_strength": self.shadow_strength, "highlight_strength": self.highlight_strength})
+        for number, zone in enumerate(self.zones, 1):
+            try:
+                self._in_zone(zone)
+                self._check_ratios(zone.changes)
+            except OptionError as error:
+                raise zone_error(number, error) from None
+        check_apart(self.zones)
 
     @staticmethod
     def from_keywords(keywords: Mapping[str, Any]) -> Options:
-        if unknown := keywords.keys() - Options.__dataclass_fields__.keys():
-            raise OptionError(f"there is no option named {min(unknown)!r}")
-        return Options(**keywords)
+        """As users give them. With `settings`, each keyword that is not None wins over that file."""
+        names = Options.__dataclass_fields__.keys()
+        if unknown := keywords.keys() - names:
+            raise OptionError(unknown_key(min(unknown), names))
+        if keywords.get("settings") is None:
+            return Options._from_values(dict(keywords))
+        from ungrain.filters.settings_file import SettingsFile  # for start-up time
+
+        file = SettingsFile(_path_of("settings", keywords["settings"]), names - {"settings", "zones"})
+        given = {name: value for name, value in keywords.items() if value is not None}
+        try:
+            return Options._from_values(file.values | given)
+        except OptionError as error:
+            raise file.located(error, given) from None
+
+    @staticmethod
+    def _from_values(values: dict[str, Any]) -> Options:
+        for name in ("mask", "settings"):
+            if values.get(name) is not None:
+                values[name] = str(_path_of(name, values[name]).absolute())
+        zones = values.pop("zones", None)
+        return Options(**values, zones=() if zones is None else zones_from(zones, Options.__dataclass_fields__))
+
+    def at_rate(self, rate: Fraction) -> Options:
+        """With its zones in frames, as an engine needs them."""
+        return replace(self, zones=in_frames(self.zones, rate))
 
     @property
     def uses_noise(self) -> bool:
@@ -81,9 +125,24 @@ class Options:
         own = self.chroma_strength if chroma else self.luma_strength
         return self.strength if own is None else own
 
+    def by_frame(self) -> PerFrame[Options]:
+        """The options that each frame is to look as if it had. They have no zones."""
+        return PerFrame(replace(self, zones=()), [(zone.numbers, self._in_zone(zone)) for zone in self.zones])
+
     def per_frame(self, name: str) -> PerFrame[Any]:
-        """One of the fields, as a stage takes it if it can vary by frame."""
-        return PerFrame(getattr(self, name))
+        """One field or property of `by_frame`."""
+        return self.by_frame().map(operator.attrgetter(name))
+
+    def _in_zone(self, zone: Zone) -> Options:
+        """A zone's `strength` replaces all the strengths, so that 0 leaves its frames alone."""
+        cleared: dict[str, Any] = {} if zone.strength is None else dict.fromkeys(STRENGTHS)
+        return replace(self, zones=(), sigma=None, **(cleared | zone.changes))
+
+    def _check_ratios(self, values: Mapping[str, Any]) -> None:
+        """Strengths that vary act by their ratio to the film's, and FFmpeg's `s` has none to the measured noise."""
+        for name in STRENGTHS:
+            if values.get(name) and self.algorithm == "nlmeans" and not self.strength:
+                raise OptionError(f"nlmeans can vary its {name.replace('_', ' ')} only if the film has a strength too")
 
     def _check_choice(self, name: str, choices: tuple[str, ...]) -> None:
         value = getattr(self, name)
@@ -102,3 +161,10 @@ class Options:
         for name in names:
             if getattr(self, name) is not None:
                 raise OptionError(f"the {self.algorithm} algorithm would ignore {name.replace('_', ' ')}: {advice}")
+
+
+def _path_of(name: str, value: object) -> Path:
+    text = os.fspath(value) if isinstance(value, str | os.PathLike) else None
+    if not (isinstance(text, str) and text) or "\0" in text:
+        raise OptionError(f"{name} must be the name of a file, not {value!r:.60}")
+    return Path(text)

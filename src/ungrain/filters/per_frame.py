@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
+Other = TypeVar("Other")
+
+ENDLESS = 2**60  # a frame number beyond every clip
 
 
 class PerFrame(Generic[Item]):
@@ -23,6 +26,10 @@ class PerFrame(Generic[Item]):
 
     def at(self, frame: int) -> Item:
         return self.values[bisect.bisect_right(self._edges, frame)]
+
+    def map(self, function: Callable[[Item], Other]) -> PerFrame[Other]:
+        zones = zip(map(range, self._edges[::2], self._edges[1::2]), map(function, self.values[1::2]), strict=True)
+        return PerFrame(function(self.default), zones)
 
     def runs(self, frames: range) -> Iterator[tuple[range, Item]]:
         """`frames` in pieces that have one value each, so that a kernel can take it as a plain argument."""

@@ -15,6 +15,7 @@ from typing import NamedTuple, Self
 from ungrain._format import Planes
 from ungrain.filters.analysis.scene_stats import Scene, joined
 from ungrain.filters.engine import Engine, FrameInfo, Observer, Request
+from ungrain.jobs.mask_file import mask_of
 from ungrain.jobs.spec import Job
 from ungrain.jobs.workers.context import WorkerContext
 from ungrain.runtime import Buffer
@@ -41,6 +42,7 @@ class FrameFilter:
         self._loans = contextlib.ExitStack()
         self._engines: dict[bool, Engine] = {}  # by whether it filters fields
         self._scenes: list[Scene] = []
+        self._mask = mask_of(job.options)
         self.engine = self._latest = self._engine(source.info.layout.interlaced)
 
     def __enter__(self) -> Self:
@@ -71,7 +73,7 @@ class FrameFilter:
                 if (engine := self._engine(as_fields)) is not self._latest:
                     self._scenes, self._latest = self.take_scenes(), engine
                 if as_fields not in runs:
-                    asked = replace(request, first=max(request.first, number - reach), start=number)
+                    asked = replace(request, first=max(request.first, number - reach), start=number, mask=self._mask)
                     runs[as_fields] = _Run(engine, window.frames_from(asked.first), asked, on_device=into is not None)
                 if (pixels := runs[as_fields].output(number)) is None:
                     break
@@ -95,7 +97,8 @@ class FrameFilter:
     def _engine(self, as_fields: bool) -> Engine:
         if as_fields not in self._engines:
             layout = replace(self._source.info.layout, interlaced=as_fields)
-            self._engines[as_fields] = self._context.borrow(self._loans, layout, self._job.options, self._expected)
+            options, mask = self._job.options, self._mask.layout if self._mask else None
+            self._engines[as_fields] = self._context.borrow(self._loans, layout, options, self._expected, mask)
         return self._engines[as_fields]
 
 

@@ -16,6 +16,7 @@ from ungrain._format import output_layout
 from ungrain._memory import memory_advice, size_in_words
 from ungrain.jobs.checks import check_memory, check_space, expected_size
 from ungrain.jobs.input_watch import InputWatch
+from ungrain.jobs.mask_file import mask_of
 from ungrain.jobs.output import AtomicOutput, check_targets
 from ungrain.jobs.result import JobResult, Provenance, RunOutput, Timings
 from ungrain.jobs.span import Span, frames_of
@@ -76,7 +77,7 @@ class Run(ABC):
         source = self._stack.enter_context(open_source(job.source, job.reading))
         self._input.include(source.files())
         start, stop = self._span = frames_of(job.span, source)
-        self._job = job = replace(job, span=job.span and self._span)
+        self._job = job = replace(job, span=job.span and self._span, options=job.options.at_rate(source.info.rate))
         self._select(source)
         source.check(stop)
         if source.count is not None and start >= source.count:
@@ -85,6 +86,8 @@ class Run(ABC):
         layout = source.info.layout
         check_memory(layout, source.count)
         info = output_info(source.info, job.options.depth)
+
+        self._check_controls(source)
 
         grain = None
         if job.grain_table is not None:
@@ -129,6 +132,18 @@ class Run(ABC):
             before = source.info
             source.select(*self._span, reach(self._job.options))
             self._is_unlike_first_frame = picture_of(source.info) != picture_of(before)
+
+    def _check_controls(self, source: Source) -> None:
+        job, options = self._job, self._job.options
+        read = [Path(options.settings)] if options.settings else []
+        if mask := mask_of(options):
+            mask.check_against(source)
+            read += mask.files
+        check_targets([each for each in (job.target, job.grain_table) if each and each.is_file()], read, overwrite=True)
+        end = source.count or source.estimate
+        for number, zone in enumerate(options.zones, 1):
+            if end and zone.numbers.start >= end:
+                self._warn(f"zone {number} starts at frame {zone.numbers.start}, after the end of {source.name}")
 
     def _advance(self, done: int) -> None:
         self._input.check_now_and_then()

@@ -9,7 +9,7 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ungrain._errors import OptionError
-from ungrain.jobs.positions import parse_time
+from ungrain._positions import parse_time
 
 if TYPE_CHECKING:
     from ungrain.video.info import Source

@@ -161,6 +161,10 @@ class Source(ABC):
         self.options = options
         self.losses: list[str] = []  # what keep_going passed over
 
+    def exact_count(self) -> int | None:
+        """`count`, once any reading of the file that can find it has been done."""
+        return self.count
+
     @abstractmethod
     def frames(
         self, start: int = 0, stop: int | None = None, blank: Callable[[], Planes] | None = None

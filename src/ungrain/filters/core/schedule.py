@@ -10,8 +10,7 @@ from ungrain.filters.core.launcher import Launcher, rows_a_band
 from ungrain.filters.core.pictures import Picture
 from ungrain.filters.core.rings import MAX_SAMPLES, MAX_SLOTS, PATCH, ring_shape
 from ungrain.filters.core.stage import HostStream, RingStream, Stage, Step, Stream
-
-ENDLESS = 2**60
+from ungrain.filters.per_frame import ENDLESS
 
 
 class Extent(NamedTuple):

@@ -103,8 +103,12 @@ class Stage:
         """Rows above and below its own that a tile may touch in this plane's rings."""
         return 0
 
+    def buffer_bytes(self, backend: Backend, batch: int) -> int:
+        """What `prepare` will allocate on the device, if that is large enough to count in the plan."""
+        return 0
+
     def prepare(self, launcher: Launcher, batch: int) -> None:
-        """Make kernels and small buffers. The rings exist by now."""
+        """Make kernels and buffers. The rings exist by now."""
 
     def reset(self, cuts: Container[int]) -> None:
         """Start a run, in which `cuts` are known to start a scene. The last run may have been abandoned."""

@@ -14,7 +14,7 @@ from ungrain.filters.core.stage import Stage, Step
 from ungrain.lanes import Int, Memory, Value
 from ungrain.runtime import Buffer
 
-FRAMES, REFERENCE = "frames", "reference"  # the engine's inputs
+FRAMES, REFERENCE, MASK = "frames", "reference", "mask"  # the engine's inputs
 
 _MARGIN = 4 * BORDER  # the grid starts a border above the picture, and the last tiles mirror two tiles back
 _UNUSABLE_BITS = (127 + 20) << 23  # 2**20 as a float: from there on, squared coefficients could overflow

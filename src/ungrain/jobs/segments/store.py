@@ -7,12 +7,14 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ungrain import __version__
+from ungrain.filters.options import Options
 from ungrain.jobs.input_watch import sample_digest
+from ungrain.jobs.mask_file import mask_of
 from ungrain.jobs.output import flush_to_disk, hidden_beside, remove_folder
 from ungrain.jobs.segments.parts import FORMAT, SUFFIX, UNFINISHED_SUFFIX, DamagedPart, Part, read_part
 from ungrain.jobs.span import Span
@@ -21,6 +23,10 @@ from ungrain.jobs.workers.pool import WorkerUnusable
 from ungrain.video.info import join_words
 
 _MANIFEST = "manifest.json"
+_FIRST_OPTIONS = (
+    *("algorithm", "preset", "strength", "luma_strength", "chroma_strength", "sigma", "temporal_radius"),
+    *("patch_radius", "search_radius", "prefilter", "depth", "dither"),
+)
 _CHANGES = {
     "format": "the format of the parts",
     "version": "the version of ungrain",
@@ -66,9 +72,14 @@ def manifest_of(job: Job, files: Sequence[Path], headers: str) -> dict[str, Any]
     """All that decides a part's content, but for its provenance. A frame is the same whichever range is asked for."""
     options = asdict(job.options) | asdict(job.reading) | asdict(job.encoding)
     options["grain_table"] = job.grain_table is not None
-    del options["tune"]
     if options["rate"] is None:  # as in the manifests of 0.1.0
         del options["rate"]
+    del options["tune"], options["settings"]  # what a settings file says is among the options
+    if mask := mask_of(job.options):
+        options["mask"] = input_digest(mask.files)
+    for option in fields(Options):
+        if option.name not in _FIRST_OPTIONS and getattr(job.options, option.name) == option.default:
+            options.pop(option.name, None)  # so that a job which does not use it resumes from a release that lacked it
     manifest = {
         "format": FORMAT,
         "version": __version__,

@@ -31,13 +31,15 @@ class WorkerContext:
 
         return EngineCache(1)
 
-    def borrow(self, loans: ExitStack, layout: Layout, options: Options, frames: int | None) -> Engine:
+    def borrow(
+        self, loans: ExitStack, layout: Layout, options: Options, frames: int | None, mask: Layout | None = None
+    ) -> Engine:
         """An engine, until `loans` closes, on the first device that can compile its kernels."""
         from ungrain.filters.fallback import first_that_compiles  # for start-up time
 
         lend = self.engines.lend
         engine = first_that_compiles(
-            self.backend, lambda each: loans.enter_context(lend(each, layout, options, frames))
+            self.backend, lambda each: loans.enter_context(lend(each, layout, options, frames, mask=mask))
         )
         self.backend_in_use = engine.backend
         return engine

@@ -16,9 +16,9 @@ from tests.jobs.tools.measure.footage import noisy, run_examples, shot, spliced,
 from tests.video import clips
 from ungrain import OptionError
 from ungrain._format import Layout
+from ungrain._positions import Position, clock_time
 from ungrain.cli import main
 from ungrain.filters.options import Options
-from ungrain.jobs.positions import Position, clock_time
 from ungrain.jobs.spec import Listener
 from ungrain.jobs.tools.preview.commands import command_line, windows_quoted
 from ungrain.jobs.tools.preview.making import Preview, write_preview

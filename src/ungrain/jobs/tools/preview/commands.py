@@ -27,7 +27,7 @@ def command_line(source: Path, target: Path, options: Options, reading: InputOpt
     words = ["ungrain", str(source.absolute()), str(target.absolute())]
     for group in (options, reading):
         for field in dataclasses.fields(group):
-            if (value := getattr(group, field.name)) != field.default:
+            if (value := getattr(group, field.name)) != field.default and field.name != "zones":
                 words.append(f"--{field.name.replace('_', '-')}")
                 words += [] if value is True else [f"{value:g}" if isinstance(value, float) else str(value)]
     return " ".join(map(windows_quoted if sys.platform == "win32" else _posix_quoted, [*words, *more]))

@@ -5,17 +5,18 @@ from __future__ import annotations
 import contextlib
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
 
 from ungrain._errors import OptionError, UngrainError
+from ungrain._positions import Position
 from ungrain.filters.analysis.profile import Profile
 from ungrain.filters.engine import reach
 from ungrain.filters.meter import Meter
 from ungrain.filters.options import Options
+from ungrain.jobs.mask_file import mask_of
 from ungrain.jobs.output import SideFile
-from ungrain.jobs.positions import Position
 from ungrain.jobs.spec import Listener
 from ungrain.jobs.tools.preview.commands import command_line, output_for
 from ungrain.jobs.tools.preview.page import ShownFrame, page_html
@@ -60,6 +61,9 @@ def write_preview(preview: Preview, get_backend: Callable[[], Backend], listener
     with contextlib.ExitStack() as stack:
         source = stack.enter_context(open_source(preview.source, preview.reading))
         file = stack.enter_context(SideFile(preview.target, source.files(), overwrite=preview.overwrite))
+        preview = replace(preview, options=preview.options.at_rate(source.info.rate))
+        if mask := mask_of(preview.options):
+            mask.check_against(source)
         backend, layout = get_backend(), source.info.layout
         is_page = preview.target.suffix.lower() != ".png"
 

@@ -9,8 +9,8 @@ from importlib import resources
 from string import Template
 from typing import NamedTuple
 
+from ungrain._positions import clock_time
 from ungrain.filters.analysis.profile import Chart
-from ungrain.jobs.positions import clock_time
 from ungrain.jobs.tools.preview.charts import charts_html, legend_html, verdict
 from ungrain.jobs.tools.preview.pictures import pixel_aspect
 from ungrain.jobs.tools.preview.rendering import Rendered

@@ -11,6 +11,7 @@ import numpy as np
 from ungrain._format import Layout, Planes
 from ungrain.filters.engine import Engine, Request
 from ungrain.filters.options import Options
+from ungrain.jobs.mask_file import mask_of
 from ungrain.jobs.tools.preview.pictures import Window, jpeg, picture_of, png
 from ungrain.runtime import Backend
 from ungrain.video.containers.excerpts import Excerpt
@@ -33,8 +34,9 @@ class Rendered(NamedTuple):
 def filtered(
     excerpt: Excerpt, numbers: range, layout: Layout, options: Options, backend: Backend
 ) -> Iterator[tuple[Planes, Layout]]:
-    engine = Engine(backend, layout, options, frames=len(numbers))
-    for planes in engine.run(excerpt.frames, Request(excerpt.first, numbers.start, numbers.stop)):
+    mask = mask_of(options)
+    engine = Engine(backend, layout, options, frames=len(numbers), mask=mask.layout if mask else None)
+    for planes in engine.run(excerpt.frames, Request(excerpt.first, numbers.start, numbers.stop, mask=mask)):
         yield planes, engine.output_layout
 
 
