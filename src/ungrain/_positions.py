@@ -7,7 +7,6 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from ungrain._errors import OptionError
-from ungrain.video.timecode import is_timecode
 
 _SECONDS = r"([0-9]{1,9}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})"
 _CLOCK = re.compile(rf"(?:([0-9]{{1,4}}):)?([0-9]{{1,6}}):(?=[0-5][0-9](?![0-9])){_SECONDS}")
@@ -23,28 +22,16 @@ class Position(NamedTuple):
         text = text.strip()
         if re.fullmatch("[0-9]{1,12}", text):
             return Position(text, int(text))
-        if (seconds := _seconds_in(text)) is not None:
+        if (seconds := seconds_in(text)) is not None:
             return Position(text, seconds)
         raise OptionError(f"--at takes frames (1200) or times (50s, 1:23.5, 1h02m), separated by commas, not {text!r}")
 
 
-def _seconds_in(text: str) -> Fraction | None:
+def seconds_in(text: str) -> Fraction | None:
     if text and (match := _CLOCK.fullmatch(text) or _UNITS.fullmatch(text.lower())):
         hours, minutes, seconds = (Fraction(part or 0) for part in match.groups())
         return (hours * 60 + minutes) * 60 + seconds
     return None
-
-
-def parse_time(flag: str, text: str) -> Fraction | str:
-    """Seconds from the first frame, which a bare number is too, or else a timecode."""
-    text = text.strip()
-    if is_timecode(text):
-        return text
-    if (seconds := _seconds_in(f"{text}s" if re.fullmatch(_SECONDS, text) else text)) is None:
-        raise OptionError(
-            f"{flag} takes seconds (83.5), a time (1:23.5, 1h02m) or a timecode (01:00:10:12), not {text!r}"
-        )
-    return seconds
 
 
 def clock_time(seconds: Fraction) -> str:

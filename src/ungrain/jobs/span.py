@@ -9,7 +9,8 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ungrain._errors import OptionError
-from ungrain._positions import parse_time
+from ungrain._positions import seconds_in
+from ungrain.video.timecode import is_timecode
 
 if TYPE_CHECKING:
     from ungrain.video.info import Source
@@ -59,7 +60,7 @@ class TimeSpan(NamedTuple):
 
     def parsed(self) -> list[Fraction | str | None]:
         return [
-            None if text is None else parse_time(flag, text)
+            None if text is None else _parse_time(flag, text)
             for flag, text in zip(("--start", "--end"), self, strict=True)
         ]
 
@@ -82,6 +83,18 @@ def range_of(frames: Any, start: object, end: object) -> Span | TimeSpan | None:
 
 def frames_of(wanted: Span | TimeSpan | None, source: Source) -> Span:
     return wanted.within(source) if isinstance(wanted, TimeSpan) else wanted or Span()
+
+
+def _parse_time(flag: str, text: str) -> Fraction | str:
+    """Seconds from the first frame, which a bare number is too, or else a timecode."""
+    text = text.strip()
+    if is_timecode(text):
+        return text
+    if (seconds := seconds_in(f"{text}s" if re.fullmatch("[0-9.]+", text) else text)) is None:
+        raise OptionError(
+            f"{flag} takes seconds (83.5), a time (1:23.5, 1h02m) or a timecode (01:00:10:12), not {text!r}"
+        )
+    return seconds
 
 
 def _frame_at(time: Fraction | str, source: Source) -> int:
