@@ -31,6 +31,9 @@ class Keywords(TypedDict, total=False):
     patch_radius: int | None
     search_radius: int | None
     prefilter: str | None
+    dirt: bool
+    dirt_strength: float | None
+    deflicker: bool
     depth: int | None
     dither: bool
     tune: str

@@ -31,6 +31,15 @@ def filter_flags(
     settings: Annotated[
         str | None, flag(FILTER, "FILE.toml", "The filter's options, and zones with their own. Flags win over it.")
     ] = None,
+    dirt: Annotated[
+        bool | None, flag(FILTER, None, "Remove a film's specks, hairs and scratches.", "--dirt/--no-dirt")
+    ] = None,
+    dirt_strength: Annotated[
+        float | None, flag(FILTER, "X", "How bold --dirt is, from 0 to 4. The default is 1.")
+    ] = None,
+    deflicker: Annotated[
+        bool | None, flag(FILTER, None, "Steady brightness and colour that flutter.", "--deflicker/--no-deflicker")
+    ] = None,
     sigma: Annotated[
         float | None, flag(FILTER, "X", "Assume white noise of this size, in 8-bit units, and measure nothing.")
     ] = None,

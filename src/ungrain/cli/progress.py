@@ -58,6 +58,7 @@ def closing_line(result: JobResult) -> str:
     return (
         f"{result.frames} frame{'s' * (result.frames != 1)} in {result.seconds:.1f} s,"
         f" {fps:.{0 if fps >= 100 else 1}f} fps, {noise}, on {result.device} ({result.accelerator})"
+        + ("" if result.dirt is None else f"; {result.dirt:.3%} of the picture was replaced as dirt")
         + (f"; {result.limited_by} limited the speed" if result.limited_by else "")
         + (f"; {result.reused} frames were done before" if result.reused else "")
         + ("; the input was damaged" if result.damaged else "")

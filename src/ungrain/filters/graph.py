@@ -19,6 +19,7 @@ from ungrain.filters.nlmeans.passes import NonLocalMeans
 from ungrain.filters.nlmeans.settings import settings_for
 from ungrain.filters.options import Options
 from ungrain.filters.per_frame import PerFrame
+from ungrain.filters.restoration.chain import DIRT, without_dirt, without_flicker
 from ungrain.filters.transfer.pack import Pack
 from ungrain.filters.transfer.unpack import MASK, REFERENCE, Unpack
 
@@ -65,20 +66,27 @@ def denoising_chain(
     nlmeans = None if options.algorithm == "collaborative" else settings_for(options)
 
     unpacked = noisy = Unpack(layout, colours).output
+    if options.deflicker:
+        noisy = without_flicker(noisy, layout.bits)
     analysis = Analysis(noisy, (nlmeans or preset).motion_rounds, strengths.sigma)
+    reports = {}
+    if options.dirt_boldness:
+        noisy, _, reports[DIRT] = without_dirt(noisy, analysis, layout.bits, options.dirt_boldness)
     clean: Sequence[Picture]
-    if nlmeans:
+    if not strengths.filtered:
+        clean = noisy
+    elif nlmeans:
         guides = Unpack(layout, colours, source=REFERENCE).output if reference else None
         clean = NonLocalMeans(noisy, guides, analysis, nlmeans, strengths.filtered).output
     else:
         factors = {place: each or 1.0 for place, each in strengths.filtered.items()}
         clean = collaborative_passes(noisy, analysis, preset, factors)
-    if network:
+    if network and strengths.filtered:
         clean = network(noisy, clean, analysis)
     clean = at_strength(PerFrame(noisy), noisy, clean, strengths, analysis, options)
     clean = masked(unpacked, clean, layout, options, mask)
     pack = Pack([*clean, *untouched], layout, target, dither=options.dither)
-    return Chain([pack], analysis if options.uses_noise else None, {}, inputs)
+    return Chain([pack], analysis if options.uses_noise and strengths.filtered else None, reports, inputs)
 
 
 def measuring_chain(layout: Layout) -> Chain:
@@ -88,10 +96,11 @@ def measuring_chain(layout: Layout) -> Chain:
 
 
 def changes_picture(layout: Layout, options: Options) -> bool:
-    return any(is_filtered(options, plane) for plane in planes_of(layout))
+    return options.restores or any(is_filtered(options, plane) for plane in planes_of(layout))
 
 
 def _mixes_rgb(options: Options) -> bool:
     """Given one strength, the classic NL-means filters red, green and blue as they are, like FFmpeg's."""
     by_tone = options.shadow_strength is not None or options.highlight_strength is not None
-    return options.uses_noise or by_tone or options.strength_of(chroma=False) != options.strength_of(chroma=True)
+    differ = options.strength_of(chroma=False) != options.strength_of(chroma=True)
+    return options.uses_noise or options.restores or by_tone or differ

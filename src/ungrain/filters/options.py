@@ -40,6 +40,9 @@ class Options:
     patch_radius: int | None = None
     search_radius: int | None = None
     prefilter: str | None = None
+    dirt: bool = False
+    dirt_strength: float | None = None
+    deflicker: bool = False
     depth: int | None = None
     dither: bool = False
     tune: str = "auto"
@@ -51,8 +54,10 @@ class Options:
         self._check_choice("algorithm", ALGORITHMS)
         if self.preset is not None:
             self._check_choice("preset", PRESETS)
-        if self.dither not in (False, True):
-            raise OptionError(f"dither must be True or False, not {self.dither!r}")
+        for name in ("dirt", "deflicker", "dither"):
+            if getattr(self, name) not in (False, True):
+                raise OptionError(f"{name} must be True or False, not {getattr(self, name)!r}")
+        self._check_number("dirt_strength", Real, 0, 4)
         self._check_choice("tune", TUNE_MODES)
         for name in STRENGTHS:
             self._check_number(name, Real, 0, 100)
@@ -112,6 +117,15 @@ class Options:
     def uses_noise(self) -> bool:
         """False if every plane has a strength of the classic NL-means, which does not depend on the noise."""
         return self.algorithm != "nlmeans" or None in (self.strength_of(chroma=False), self.strength_of(chroma=True))
+
+    @property
+    def dirt_boldness(self) -> float:
+        """0 if dirt is to stay."""
+        return self.dirt * (1.0 if self.dirt_strength is None else float(self.dirt_strength))
+
+    @property
+    def restores(self) -> bool:
+        return self.deflicker or self.dirt_boldness > 0
 
     def check_reference(self) -> None:
         """Raise unless these options can match on a reference clip."""

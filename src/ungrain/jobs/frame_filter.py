@@ -15,6 +15,7 @@ from typing import NamedTuple, Self
 from ungrain._format import Planes
 from ungrain.filters.analysis.scene_stats import Scene, joined
 from ungrain.filters.engine import Engine, FrameInfo, Observer, Request
+from ungrain.filters.restoration.chain import DIRT
 from ungrain.jobs.mask_file import mask_of
 from ungrain.jobs.spec import Job
 from ungrain.jobs.workers.context import WorkerContext
@@ -42,6 +43,7 @@ class FrameFilter:
         self._loans = contextlib.ExitStack()
         self._engines: dict[bool, Engine] = {}  # by whether it filters fields
         self._scenes: list[Scene] = []
+        self._replaced = 0
         self._mask = mask_of(job.options)
         self.engine = self._latest = self._engine(source.info.layout.interlaced)
 
@@ -55,6 +57,11 @@ class FrameFilter:
         """Those of the frames yielded since the last call."""
         scenes, self._scenes = joined([*self._scenes, *self._latest.take_scenes()]), []
         return scenes
+
+    def take_replaced(self) -> int:
+        """The pixels that were taken for dirt, in the frames yielded since the last call."""
+        replaced, self._replaced = self._replaced, 0
+        return replaced
 
     def run(
         self, frames: Iterable[TimedFrame], request: Request, into: Iterator[Buffer] | None = None
@@ -82,6 +89,7 @@ class FrameFilter:
                     continue
                 if into is not None and isinstance(result := pixels, Buffer):
                     engine.backend.copy(pixels := next(into), result)
+                self._replaced += runs[as_fields].info.reports.get(DIRT, 0)
                 for observer in request.observers:
                     observer.on_output(runs[as_fields].info, pixels)
                 yield TimedFrame(pixels, window.finish(number))

@@ -90,6 +90,7 @@ def describe(job: Job, outcome: JobResult | UngrainError | None) -> dict[str, An
         "warnings": outcome.warnings,
         "devices": [each._asdict() for each in details.provenances],
         "noise": outcome.sigma,
+        "dirt": outcome.dirt,
         "scenes": [{"start": scene.start, "stop": scene.end, "noise": scene.sigma} for scene in outcome.scenes],
         "timings": {
             "total": outcome.seconds,

@@ -60,6 +60,7 @@ class RunOutput:
     parts: Sequence[PartSummary] = ()
     reused: int = 0
     joining_seconds: float = 0.0
+    replaced: int = 0  # pixels that were taken for dirt
 
 
 @dataclass(frozen=True)
@@ -77,3 +78,4 @@ class JobResult:
     damaged: bool  # whether keep_going passed over anything
     reused: int  # of the frames, those that an earlier run had saved for `resume`
     _details: RunOutput = field(repr=False, compare=False)
+    dirt: float | None = None  # the share of all pixels that `dirt` replaced, if it was on

@@ -111,6 +111,8 @@ class Run(ABC):
             grain.commit(output.evidence)
         if suffix == ".yuv":
             self._listener.note(f"to read {job.target}, use --raw {describe_raw(info)}")
+        sought_dirt = output.replaced or (job.options.dirt and not job.is_table_only)
+        pixels = timings.frames * info.layout.width * info.layout.height
         return JobResult(
             frames=timings.frames,
             seconds=time.perf_counter() - began,
@@ -123,6 +125,7 @@ class Run(ABC):
             damaged=bool(source.losses),
             reused=output.reused,
             _details=output,
+            dirt=output.replaced / pixels if sought_dirt else None,
         )
 
     def _select(self, source: Source) -> None:
@@ -249,7 +252,8 @@ class PlainRun(Run):
             until_started.pop_all()
         timings = Transcode(source, frame_filter, sink, self._span, samplers, direct).run(self._advance)
         evidence = [sampler.take_evidence() for sampler in samplers]
-        return RunOutput(timings, frame_filter.take_scenes(), evidence, [Provenance.of(engine.backend)])
+        scenes, replaced = frame_filter.take_scenes(), frame_filter.take_replaced()
+        return RunOutput(timings, scenes, evidence, [Provenance.of(engine.backend)], replaced=replaced)
 
 
 def picture_of(info: VideoInfo) -> str:

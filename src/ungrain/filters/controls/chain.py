@@ -37,7 +37,9 @@ def masked(
     """The results, with the input's own bits where the mask is black and in frames that nothing is to change."""
     planes = [each.plane for each in unpacked]
     changes = options.by_frame().map(
-        lambda each: each.keep_noise != 1 and any(wanted_strength(each, plane).any() for plane in planes)
+        lambda each: (
+            each.restores or (each.keep_noise != 1 and any(wanted_strength(each, plane).any() for plane in planes))
+        )
     )
     # Unpacking mixes RGB and repairs floats. Any other input is still itself after a blend that adds nothing.
     is_altered = layout.color == "rgb" or layout.bits == FLOAT_BITS

@@ -52,6 +52,7 @@ class Part:
     losses: tuple[str, ...]  # what keep_going passed over
     scenes: tuple[Scene, ...]
     evidence: list[NDArray[np.float64]]  # for a grain table
+    replaced: int = 0  # pixels that were taken for dirt
     first_time: int = 0
     delay: int = 0  # by which its encoder reordered frames
     changes: Sequence[tuple[int, list[Any] | None]] = ()  # from which packet on the frames have which properties

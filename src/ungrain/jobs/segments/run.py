@@ -186,6 +186,7 @@ class SplitRun(Run):
             scenes=joined(scene for part in parts for scene in part.scenes),
             evidence=[rows for part in parts for rows in part.evidence],
             provenances=provenances,
+            replaced=sum(part.replaced for part in parts),
             parts=[PartSummary(part.start, part.stop, part.worker, part.maker, part.seconds) for part in parts],
             reused=_frames_in(kept),
             joining_seconds=time.perf_counter() - began,

@@ -96,6 +96,7 @@ class _Boundary(NamedTuple):
     stop: int
     scenes: list[Scene]
     evidence: list[NDArray[np.float64]]
+    replaced: int
 
 
 class _PartCutter(Observer):
@@ -114,7 +115,8 @@ class _PartCutter(Observer):
 
     def on_end(self) -> None:
         evidence = [sampler.take_evidence() for sampler in self._samplers]
-        self.boundaries.append(_Boundary(self._end, self._frame_filter.take_scenes(), evidence))
+        scenes, replaced = self._frame_filter.take_scenes(), self._frame_filter.take_replaced()
+        self.boundaries.append(_Boundary(self._end, scenes, evidence, replaced))
 
 
 class _PartSink(Sink):
@@ -176,6 +178,7 @@ class _PartSink(Sink):
                 losses=tuple(self._source.losses),
                 scenes=tuple(boundary.scenes),
                 evidence=boundary.evidence,
+                replaced=boundary.replaced,
             )
             self.parts.append(writer.finish(part, durable=folder.lasting))
         self._start = self._next

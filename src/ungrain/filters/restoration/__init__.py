@@ -1,0 +1,1 @@
+"""Repairs of old film: flicker, scratches and specks."""
