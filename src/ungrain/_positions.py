@@ -10,6 +10,7 @@ from ungrain._errors import OptionError
 
 _SECONDS = r"([0-9]{1,9}(?:\.[0-9]{0,9})?|\.[0-9]{1,9})"
 _CLOCK = re.compile(rf"(?:([0-9]{{1,4}}):)?([0-9]{{1,6}}):(?=[0-5][0-9](?![0-9])){_SECONDS}")
+TIMECODE = re.compile(r"([0-9]{1,2})[:;]([0-5][0-9])[:;]([0-5][0-9])([:;])([0-9]{2,3})")
 _UNITS = re.compile(rf"(?:([0-9]{{1,4}})h)?(?:([0-9]{{1,6}})m)?(?:{_SECONDS}s)?")
 
 
@@ -32,6 +33,10 @@ def seconds_in(text: str) -> Fraction | None:
         hours, minutes, seconds = (Fraction(part or 0) for part in match.groups())
         return (hours * 60 + minutes) * 60 + seconds
     return None
+
+
+def is_timecode(text: str) -> bool:
+    return bool(TIMECODE.fullmatch(text.strip()))
 
 
 def clock_time(seconds: Fraction) -> str:

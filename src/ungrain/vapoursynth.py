@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any, Unpack
 
-import numpy as np
 from numpy.typing import NDArray
 
 try:
@@ -15,8 +14,9 @@ except ModuleNotFoundError as error:
 
 from ungrain._errors import OptionError
 from ungrain._library.keywords import Keywords, backend_from, device_from, options_from
-from ungrain._library.masks import ArrayMask, refuse_mask_file
+from ungrain._library.masks import mask_from
 from ungrain._library.vs_node import NodeBuilder, layout_of
+from ungrain.filters.masks import Mask
 from ungrain.filters.options import Options
 from ungrain.runtime import Backend
 from ungrain.video.options import InputOptions
@@ -47,22 +47,23 @@ def denoise(
     _check_clip("clip", clip, clip)
     filtering = options_from(options, clip.fps)
     InputOptions(fields=fields)
-    if mask is None:
-        refuse_mask_file(filtering)
-    elif isinstance(mask, np.ndarray):
-        mask = _clip_of(ArrayMask(mask), clip)
-    for name, each in ("mask", mask), ("reference", reference):
-        if each is not None:
-            _check_clip(name, each, clip)
+    layout = layout_of(clip)
+    gray: vs.VideoNode | Mask | None = None
+    if isinstance(mask, vs.VideoNode):
+        _check_clip("mask", mask, clip)
+        if mask.format.color_family == vs.GRAY:
+            gray = (mask + mask[-1] * len(clip))[: len(clip)]
+    elif gray := mask_from(mask, filtering):
+        gray.check(layout, len(clip))
     if reference is not None:
+        _check_clip("reference", reference, clip)
         filtering.check_reference()
         found, wanted = (f"{len(each)} frames of {each.format.name}" for each in (reference, clip))
         if found != wanted:
             raise OptionError(f"the reference is {found}, but the clip is {wanted}")
-    layout = layout_of(clip)
     backend = _open(options)
-    denoised = NodeBuilder(clip, reference, layout, backend, filtering, fields).node()
-    if mask is None:
+    denoised = NodeBuilder(clip, reference, layout, backend, filtering, fields, gray).node()
+    if gray is not None or not isinstance(mask, vs.VideoNode):
         return denoised
     if denoised.format.id != clip.format.id:  # deepen the kept pixels exactly as the filter does the others
         unfiltered = Options(strength=0, depth=filtering.depth, dither=filtering.dither)
@@ -79,20 +80,6 @@ def _check_clip(name: str, each: object, clip: vs.VideoNode) -> None:
         raise OptionError(f"the {name} is {each.width}x{each.height}, but the clip is {clip.width}x{clip.height}")
 
 
-def _clip_of(mask: ArrayMask, clip: vs.VideoNode) -> vs.VideoNode:
-    mask.check(layout_of(clip), len(clip))
-    blank = clip.std.BlankClip(
-        format={8: vs.GRAY8, 16: vs.GRAY16}.get(mask.layout.bits, vs.GRAYS), length=mask.length or 1
-    )
-
-    def fill(n: int, f: vs.VideoFrame) -> vs.VideoFrame:
-        frame = f.copy()
-        np.copyto(np.asarray(frame[0]), next(mask.frames(n))[0])
-        return frame
-
-    return blank.std.ModifyFrame(blank, fill)
-
-
 def _open(keywords: Keywords) -> Backend:
     backend = backend_from(keywords)
     if note := device_from(keywords).fallback_note(backend.accelerator):
@@ -101,14 +88,15 @@ def _open(keywords: Keywords) -> Backend:
 
 
 def _merged(kept: vs.VideoNode, denoised: vs.VideoNode, mask: vs.VideoNode) -> vs.VideoNode:
-    wanted, gray = denoised.format, mask.format.color_family == vs.GRAY
+    """For a mask with a plane for each of the clip's, which the engine does not take."""
+    wanted = denoised.format
     sampling = mask.format.replace(sample_type=wanted.sample_type, bits_per_sample=wanted.bits_per_sample)
-    if not gray and sampling.id != wanted.id:
+    if sampling.id != wanted.id:
         raise OptionError(f"the mask must be gray or have the planes of {wanted.name}, not be {mask.format.name}")
     if sampling.id != mask.format.id:
         # Plane by plane and as full range, whatever it is tagged: a mask's chroma is not a colour difference.
         single = wanted.replace(color_family=vs.GRAY, subsampling_w=0, subsampling_h=0)
         planes = [mask.std.ShufflePlanes(index, vs.GRAY) for index in range(mask.format.num_planes)]
         planes = [each.std.RemoveFrameProps().resize.Point(format=single.id, range_in=1, range=1) for each in planes]
-        mask = planes[0] if gray else vs.core.std.ShufflePlanes(planes, [0, 0, 0], wanted.color_family)
-    return kept.std.MaskedMerge(denoised, mask, first_plane=gray)
+        mask = vs.core.std.ShufflePlanes(planes, [0, 0, 0], wanted.color_family)
+    return kept.std.MaskedMerge(denoised, mask)

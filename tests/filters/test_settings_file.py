@@ -1,10 +1,13 @@
 from fractions import Fraction
+from functools import partial
 
 import pytest
 
 from ungrain import OptionError
 from ungrain.filters.options import Options
-from ungrain.filters.zones import Zone
+from ungrain.filters.zones import Zone, frame_at_rate
+
+AT_25 = partial(frame_at_rate, Fraction(25))
 
 LOOK = """version = 1
 preset = "fast"  # café
@@ -49,7 +52,7 @@ def test_a_mask_is_found_beside_the_file(load, tmp_path):
         (" 8 : 12 ", range(8, 12)),
         (":12", range(12)),
         ("8s:12s", range(200, 300)),
-        ("0:08 - 0:12.5", range(200, 312)),
+        ("0:08 - 0:12.5", range(200, 313)),
         ("1m-1:00:00", range(1500, 90000)),
         ("0-2s", range(50)),
         ("100:8s", range(100, 200)),
@@ -60,7 +63,7 @@ def test_a_mask_is_found_beside_the_file(load, tmp_path):
 )
 def test_a_range_is_frames_or_times(frames, expected):
     options = Options.from_keywords({"zones": [{"frames": frames, "strength": 0}]})
-    assert options.at_rate(Fraction(25)).zones[0].numbers == expected
+    assert options.in_frames(AT_25).zones[0].numbers == expected
 
 
 def zone(frames='"20:30"', body="strength = 2"):
@@ -120,9 +123,14 @@ def test_a_file_that_is_missing_or_in_another_encoding_says_so(load, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("frames", "message"), [("0.4s-1s", "zone 2: it overlaps zone 1"), ("1s-1.01s", "hold no frame")]
+    ("frames", "message"),
+    [
+        ("0.4s-1s", "look.toml, zone 2: it overlaps zone 1"),
+        ("1s-1.01s", "zone 2: .* holds no frame"),
+        ("01:00:00:00-01:00:01:00", "zone 2: only a file has a timecode"),
+    ],
 )
 def test_zones_in_time_are_checked_once_the_rate_is_known(load, frames, message):
     options = load(zone(f'"{frames}"'))
     with pytest.raises(OptionError, match=message):
-        options.at_rate(Fraction(25))
+        options.in_frames(AT_25)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from numbers import Real
+from functools import partial
 from typing import Any, TypedDict
 
 from ungrain._device_spec import DeviceSpec
-from ungrain._errors import OptionError
 from ungrain.filters.options import Options
+from ungrain.filters.zones import frame_at_rate
 from ungrain.runtime import Backend, Device, open_backend
+from ungrain.video.options import parse_rate
 
 
 class Keywords(TypedDict, total=False):
@@ -39,7 +39,7 @@ class Keywords(TypedDict, total=False):
     tune: str
     settings: str | os.PathLike[str] | None
     zones: Sequence[Mapping[str, Any]] | None
-    rate: float | Fraction | None  # for zones that are given in time
+    rate: str | float | Fraction | None  # for zones that are given in time
     accelerators: Sequence[str] | str | None
     device: Device | str | None
 
@@ -49,10 +49,8 @@ def options_from(keywords: Mapping[str, Any], rate: Fraction | None = None) -> O
     own = {"accelerators", "device", "rate"}
     options = Options.from_keywords({name: keywords[name] for name in keywords.keys() - own})
     if (given := keywords.get("rate")) is not None:
-        if isinstance(given, bool) or not isinstance(given, Real) or not 0 < float(given) < math.inf:
-            raise OptionError(f"rate must be a number above 0, not {given!r}")
-        rate = Fraction(float(given))
-    options = options.at_rate(rate) if rate else options
+        rate = parse_rate(str(given))
+    options = options.in_frames(partial(frame_at_rate, rate)) if rate else options
     options.by_frame()  # which refuses a zone that is still in time
     return options
 

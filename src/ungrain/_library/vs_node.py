@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
+from collections.abc import Generator
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
@@ -24,6 +25,7 @@ from ungrain._errors import OptionError
 from ungrain._format import FLOAT_BITS, Color, Layout, Planes, output_layout
 from ungrain._library.random_access import Seeker
 from ungrain.filters.engine import Engine, batch_size, plan
+from ungrain.filters.masks import Mask
 from ungrain.filters.options import Options
 from ungrain.runtime import Backend
 
@@ -49,6 +51,7 @@ def _as_list(frames: vs.VideoFrame | list[vs.VideoFrame]) -> list[vs.VideoFrame]
 class _FetchedFrame(NamedTuple):
     planes: Planes
     reference: Planes
+    mask: Planes
     properties: Properties
 
 
@@ -68,6 +71,20 @@ class _GatheredFrames(dict[int, _FetchedFrame]):
         return number in self._cuts
 
 
+class _ClipMask(Mask):
+    """A gray clip as long as the source. The engine takes each of its frames right after the source's."""
+
+    is_still = False
+    inputs: _GatheredFrames  # of the request that is being served
+
+    def __init__(self, clip: vs.VideoNode) -> None:
+        self.layout, self.length = replace(layout_of(clip), full_range=True), len(clip)
+
+    def frames(self, first: int) -> Generator[Planes, None, None]:
+        for number in range(first, self.length or 0):
+            yield self.inputs[number].mask
+
+
 class NodeBuilder:
     """It refers only to the clips upstream, so it and its device memory go when its node does."""
 
@@ -79,8 +96,14 @@ class NodeBuilder:
         backend: Backend,
         options: Options,
         fields: str,
+        mask: vs.VideoNode | Mask | None = None,
     ) -> None:
-        self._clips = [clip] if reference is None else [clip, reference]
+        self._clips = [each for each in (clip, reference, mask) if isinstance(each, vs.VideoNode)]
+        self._has_reference, self._mask = (
+            reference is not None,
+            _ClipMask(mask) if isinstance(mask, vs.VideoNode) else mask,
+        )
+        self._mask_layout = self._mask.layout if self._mask else None
         self._layout, self._backend, self._options, self._fields = layout, backend, options, fields
         form = clip.format
         self._output = output_layout(layout, options.depth)
@@ -89,7 +112,7 @@ class NodeBuilder:
         self._template = clip.std.BlankClip(format=form.id, keep=True)
         self._threads: int = vs.core.num_threads
         self._batch = min(batch_size(backend, layout), _LARGEST_BATCH)
-        needs = plan(backend, layout, options, batch=self._batch, reference=reference is not None)
+        needs = plan(backend, layout, options, batch=self._batch, reference=self._has_reference, mask=self._mask_layout)
         self._reach, self._distance = needs.reach, max(needs.lookahead, 1)
 
         self._engine_lock = threading.Lock()
@@ -136,6 +159,8 @@ class NodeBuilder:
                 return self._request(inputs, [each for each in around if each not in inputs])
             seeker = self._seeker_for(properties)
             if not (missing := self._gather(inputs, seeker.needs(number))):
+                if isinstance(self._mask, _ClipMask):
+                    self._mask.inputs = inputs
                 planes = seeker.get(number, inputs)
                 self._discard([each for each in inputs if each in seeker.taken])
                 inputs.clear()
@@ -153,9 +178,17 @@ class NodeBuilder:
         full_range = self._options.depth is not None and properties.get("_Range") == 1
         layout = replace(self._layout, interlaced=interlaced, full_range=full_range)
         if layout not in self._seekers:
-            length, reference = len(self._template), len(self._clips) > 1
-            engine = Engine(self._backend, layout, self._options, length, batch=self._batch, reference=reference)
-            self._seekers[layout] = Seeker(engine, length, reference=reference, disorder=self._threads)
+            length, reference = len(self._template), self._has_reference
+            engine = Engine(
+                self._backend,
+                layout,
+                self._options,
+                length,
+                batch=self._batch,
+                reference=reference,
+                mask=self._mask_layout,
+            )
+            self._seekers[layout] = Seeker(engine, length, reference=reference, mask=self._mask, disorder=self._threads)
         self._last_seeker = self._seekers[layout]
         return self._last_seeker
 
@@ -176,8 +209,11 @@ class NodeBuilder:
         if found is None:
             # A frame that the engine has passed is unlikely to be read again, so it is not worth a copy.
             wanted_by = seeker if seeker and number not in seeker.taken else None
-            planes, *reference = (self._planes(frame, wanted_by) for frame in frames)
-            found = _FetchedFrame(planes, reference[0] if reference else (), dict(frames[0].props))
+            planes, *reference = (self._planes(frame, wanted_by) for frame in frames[: 1 + self._has_reference])
+            mask: Planes = ()
+            if isinstance(self._mask, _ClipMask):
+                mask = (np.asarray(frames[-1][0]).astype(self._mask.layout.dtype, copy=False),)
+            found = _FetchedFrame(planes, reference[0] if reference else (), mask, dict(frames[0].props))
         if found.properties.get("_SceneChangePrev"):
             self._cuts.add(number)
         if found.properties.get("_SceneChangeNext"):

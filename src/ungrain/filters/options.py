@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 import operator
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from fractions import Fraction
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from typing import Any
 from ungrain._errors import OptionError
 from ungrain.filters.per_frame import PerFrame
 from ungrain.filters.prefilters import parse_prefilter
-from ungrain.filters.zones import Zone, check_apart, in_frames, unknown_key, zone_error, zones_from
+from ungrain.filters.zones import Time, Zone, check_apart, in_frames, unknown_key, zone_error, zones_from
 
 ALGORITHMS = ("collaborative", "nlmeans", "nlmeans-hq")
 PRESETS = ("veryfast", "fast", "base", "slow", "veryslow")
@@ -109,9 +108,12 @@ class Options:
         zones = values.pop("zones", None)
         return Options(**values, zones=() if zones is None else zones_from(zones, Options.__dataclass_fields__))
 
-    def at_rate(self, rate: Fraction) -> Options:
+    def in_frames(self, frame_at: Callable[[Time], int]) -> Options:
         """With its zones in frames, as an engine needs them."""
-        return replace(self, zones=in_frames(self.zones, rate))
+        try:
+            return replace(self, zones=in_frames(self.zones, frame_at))
+        except OptionError as error:
+            raise (OptionError(f"{self.settings}, {error}") if self.settings else error) from None
 
     @property
     def uses_noise(self) -> bool:

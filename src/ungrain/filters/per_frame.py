@@ -31,6 +31,11 @@ class PerFrame(Generic[Item]):
         zones = zip(map(range, self._edges[::2], self._edges[1::2]), map(function, self.values[1::2]), strict=True)
         return PerFrame(function(self.default), zones)
 
+    def runs_for_ever(self) -> list[tuple[range, Item]]:
+        """The zones and the gaps between them, in order."""
+        pieces = zip(itertools.starmap(range, itertools.pairwise([0, *self._edges, ENDLESS])), self.values, strict=True)
+        return [(frames, value) for frames, value in pieces if frames]
+
     def runs(self, frames: range) -> Iterator[tuple[range, Item]]:
         """`frames` in pieces that have one value each, so that a kernel can take it as a plain argument."""
         start = frames.start

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import difflib
 import itertools
+import math
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from fractions import Fraction
 from typing import Any, TypeAlias
 
 from ungrain._errors import OptionError
-from ungrain._positions import Position
+from ungrain._positions import Position, is_timecode
 from ungrain.filters.per_frame import ENDLESS
 
-Place: TypeAlias = int | Fraction  # a frame's number, or seconds
+Time: TypeAlias = Fraction | str  # seconds from the first frame, or a timecode
+Place: TypeAlias = int | Time
 
 
 @dataclass(frozen=True)
@@ -35,12 +37,12 @@ class Zone:
 
     @property
     def has_times(self) -> bool:
-        return any(isinstance(end, Fraction) for end in _ends(self.frames))
+        return not all(isinstance(end, int) for end in _ends(self.frames))
 
     @property
     def numbers(self) -> range:
         start, stop = _ends(self.frames)
-        if isinstance(start, Fraction) or isinstance(stop, Fraction):
+        if not (isinstance(start, int) and isinstance(stop, int)):
             raise OptionError(f"the zone {self.frames!r} is in time, so it needs a rate: give one, or use frames")
         return range(start, stop)
 
@@ -53,17 +55,21 @@ def _ends(text: str) -> tuple[Place, Place]:
     dashed = re.split("[-\N{EN DASH}]", text)
     parts = [part.strip() for part in (dashed if dashed[1:] else text.split(":"))]
     try:
-        start, stop = (Position.parse(part).place if part else None for part in parts)
+        start, stop = (_place(part) if part else None for part in parts)
     except (OptionError, ValueError):
         start = stop = -1
     # Whether "8-12" includes frame 12 is anybody's guess, and so is whether the 8 of "8-12s" is a time.
     if start == -1 or (dashed[1:] and any(isinstance(end, int) and end for end in (start, stop))):
         raise OptionError(f'frames must be like "200:300", with 300 excluded, or "8s-12s" or "1:05-1:20", not {text!r}')
-    if start is not None and stop is not None and type(start) is type(stop) and stop <= start:
+    if isinstance(start, int | Fraction) and type(stop) is type(start) and stop <= start:
         raise OptionError(f"frames must end after they start, and {text!r} does not")
     if not dashed[1:] and len(parts[1]) > 1 and parts[1].startswith("0"):
         raise OptionError(f'frames {text!r} looks like one time: give a range, such as "1:05-1:20" or "200:300"')
     return start or 0, ENDLESS if stop is None else stop
+
+
+def _place(text: str) -> Place:
+    return text if is_timecode(text) else Position.parse(text).place
 
 
 def unknown_key(key: object, known: Collection[str]) -> str:
@@ -116,12 +122,21 @@ def check_apart(zones: Sequence[Zone]) -> None:
             raise zone_error(max(a, b), f"it overlaps zone {min(a, b)}, from frame {second.start}")
 
 
-def in_frames(zones: Sequence[Zone], rate: Fraction) -> tuple[Zone, ...]:
-    """Each time becomes the frame that starts nearest to it."""
+def in_frames(zones: Sequence[Zone], frame_at: Callable[[Time], int]) -> tuple[Zone, ...]:
     converted = []
     for number, zone in enumerate(zones, 1):
-        start, stop = (round(end * rate) if isinstance(end, Fraction) else end for end in _ends(zone.frames))
+        try:
+            start, stop = (end if isinstance(end, int) else frame_at(end) for end in _ends(zone.frames))
+        except OptionError as error:
+            raise zone_error(number, error) from None
         if stop <= start:
-            raise zone_error(number, f"frames {zone.frames!r} hold no frame, at {float(rate):g} a second")
+            raise zone_error(number, f"the range {zone.frames!r} holds no frame")
         converted.append(replace(zone, frames=f"{start}:{'' if stop == ENDLESS else stop}"))
     return tuple(converted)
+
+
+def frame_at_rate(rate: Fraction, time: Time) -> int:
+    """The frame that starts nearest to a time, in a clip that has no timestamps."""
+    if isinstance(time, str):
+        raise OptionError(f"only a file has a timecode such as {time}: give frames or times")
+    return math.floor(time * rate + Fraction(1, 2))

@@ -44,7 +44,7 @@ class FrameFilter:
         self._engines: dict[bool, Engine] = {}  # by whether it filters fields
         self._scenes: list[Scene] = []
         self._replaced = 0
-        self._mask = mask_of(job.options)
+        self._mask = mask_of(job.options, source.info)
         self.engine = self._latest = self._engine(source.info.layout.interlaced)
 
     def __enter__(self) -> Self:

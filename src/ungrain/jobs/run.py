@@ -77,7 +77,7 @@ class Run(ABC):
         source = self._stack.enter_context(open_source(job.source, job.reading))
         self._input.include(source.files())
         start, stop = self._span = frames_of(job.span, source)
-        self._job = job = replace(job, span=job.span and self._span, options=job.options.at_rate(source.info.rate))
+        self._job = job = replace(job, span=job.span and self._span, options=job.options.in_frames(source.frame_of))
         self._select(source)
         source.check(stop)
         if source.count is not None and start >= source.count:
@@ -139,7 +139,7 @@ class Run(ABC):
     def _check_controls(self, source: Source) -> None:
         job, options = self._job, self._job.options
         read = [Path(options.settings)] if options.settings else []
-        if mask := mask_of(options):
+        if mask := mask_of(options, source.info):
             mask.check_against(source)
             read += mask.files
         check_targets([each for each in (job.target, job.grain_table) if each and each.is_file()], read, overwrite=True)

@@ -9,8 +9,7 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ungrain._errors import OptionError
-from ungrain._positions import seconds_in
-from ungrain.video.timecode import is_timecode
+from ungrain._positions import is_timecode, seconds_in
 
 if TYPE_CHECKING:
     from ungrain.video.info import Source
@@ -53,7 +52,7 @@ class TimeSpan(NamedTuple):
 
     def within(self, source: Source) -> Span:
         """The source must not have been told of a range yet."""
-        start, stop = (None if time is None else _frame_at(time, source) for time in self.parsed())
+        start, stop = (None if time is None else source.frame_of(time) for time in self.parsed())
         if stop is not None and stop <= (start or 0):
             raise self.empty()
         return Span(start or 0, stop)
@@ -95,10 +94,6 @@ def _parse_time(flag: str, text: str) -> Fraction | str:
             f"{flag} takes seconds (83.5), a time (1:23.5, 1h02m) or a timecode (01:00:10:12), not {text!r}"
         )
     return seconds
-
-
-def _frame_at(time: Fraction | str, source: Source) -> int:
-    return source.frame_at(time) if isinstance(time, Fraction) else source.frame_of_timecode(time)
 
 
 def _as_text(time: object) -> str | None:

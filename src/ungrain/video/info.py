@@ -183,6 +183,10 @@ class Source(ABC):
             self.info = replace(self.info, timecode=self.info.timecode + start)
         return self.first_usable
 
+    def frame_of(self, time: Fraction | str) -> int:
+        """Of seconds, or of a timecode."""
+        return self.frame_of_timecode(time) if isinstance(time, str) else self.frame_at(time)
+
     def frame_at(self, seconds: Fraction) -> int:
         """The number of the frame nearest that time after the first. Ask before `select`."""
         return math.floor(seconds * self.info.rate + Fraction(1, 2))

@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
-_PATTERN = re.compile(r"([0-9]{1,2})[:;]([0-5][0-9])[:;]([0-5][0-9])([:;])([0-9]{2,3})")
-
-
-def is_timecode(text: str) -> bool:
-    return bool(_PATTERN.fullmatch(text.strip()))
+from ungrain._positions import TIMECODE
 
 
 @dataclass(frozen=True)
@@ -22,7 +17,7 @@ class Timecode:
     @staticmethod
     def parse(text: str, rate: Fraction, *, drop_frame: bool | None = None) -> Timecode | None:
         """None unless a frame at this rate can have that label. `drop_frame` overrules the punctuation."""
-        if not (match := _PATTERN.fullmatch(text.strip())):
+        if not (match := TIMECODE.fullmatch(text.strip())):
             return None
         hours, minutes, seconds, frames = (int(match[group]) for group in (1, 2, 3, 5))
         base = max(1, round(rate))

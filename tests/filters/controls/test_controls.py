@@ -67,6 +67,19 @@ def test_a_zone_changes_no_frame_outside_it_and_at_strength_0_none_inside(cpu, n
         assert after[3:5].tobytes() == source[3:5].tobytes()
 
 
+@pytest.mark.parametrize(
+    "film", [{"shadow_strength": 1.5}, {"strength": 1.3, "network": "echo"}, {"sigma": 12, "network": "echo"}], ids=str
+)
+def test_a_zone_above_1_changes_no_frame_of_a_neighbour_that_is_above_1_too(cpu, film):
+    clip, film = clip_of(GRAY), film | {"network": echo if "network" in film else None}
+    zones = [{"frames": "3:5", "strength": 2}, {"frames": "5:8", "strength": 4}, {"frames": "13:", "strength": 3}]
+    (expected,), (together,) = (filtered(cpu, GRAY, clip, **film, zones=each) for each in ([], zones))
+    for zone, frames in zip(zones, (slice(3, 5), slice(5, 8), slice(13, None)), strict=True):
+        assert not np.array_equal(together[frames], expected[frames])
+        expected[frames] = filtered(cpu, GRAY, clip, **film, zones=[zone])[0][frames]
+    assert np.array_equal(together, expected)
+
+
 def test_a_frame_that_is_left_alone_keeps_floats_that_are_not_numbers(cpu):
     layout = Layout(45, 37, "gray", 32)
     (clip,) = clip_of(layout, 4)

@@ -162,6 +162,16 @@ def test_a_mask_keeps_black_and_denoises_white(form, peak, depth):
         assert_array_equal(found[:, -6:], denoised[:, -6:])
 
 
+@pytest.mark.parametrize("as_clip", [True, False], ids=["clip", "array"])
+def test_the_controls_give_the_librarys_bytes_in_any_order(as_clip):
+    frames, masks = noisy_yuv(40), np.random.default_rng(0).integers(256, size=(40, 24, 32), dtype=np.uint8)
+    controls = {"keep_noise": 0.2, "shadow_strength": 0.5, "zones": [{"frames": "0.4s-0.6s", "strength": 0}]}
+    node = denoise(node_of(frames, vs.YUV420P8), mask=node_of(masks, vs.GRAY8) if as_clip else masks, **controls)
+    streamed = list(Denoiser(**QUICK, **controls, rate=25).stream(frames, mask=masks))
+    assert packed(frames_of(node[::-1] + node)) == packed(streamed[::-1] + streamed)
+    assert packed(streamed[10:15]) == packed(frames[10:15])
+
+
 def test_a_mask_may_blend_each_plane_differently():
     source = node_of(noisy_yuv(5), vs.YUV420P8)
     mask = source.std.BlankClip(format=vs.YUV420P16, color=[32768, 0, 65535])
@@ -207,6 +217,7 @@ def test_bad_arguments_fail_when_the_script_runs():
         (blank(), {"fields": "top"}, "fields must be one of"),
         (blank(), {"crf": 20}, "no option named 'crf'"),
         (blank(), {"mask": blank(width=64)}, "the mask is 64x24, but the clip is 32x24"),
+        (blank(), {"mask": np.ones((2, 24, 32))}, "the mask has 2 frames, but the clip has"),
         (blank(), {"mask": blank(format=vs.RGB24)}, "must be gray or have the planes of YUV420P10"),
         (blank(), {"reference": blank()}, "would ignore a reference"),
         (blank(), {"reference": blank(length=4), "algorithm": "nlmeans"}, "the reference is 4 frames"),

@@ -90,7 +90,7 @@ class Blend(Stage):
         bases: PerFrame[Sequence[Picture]],
         noisy: Sequence[Picture],
         clean: Sequence[Picture],
-        stronger: Sequence[Picture],
+        stronger: PerFrame[Sequence[Picture]],
         strengths: Strengths,
         analysis: Analysis,
     ) -> None:
@@ -102,7 +102,7 @@ class Blend(Stage):
             if at in strengths.blended or any(base[at] is not each for base in bases.values)
         }
         self.output = [self._outputs.get(at, each) for at, each in enumerate(clean)]
-        pictures = [each[at] for each in (*bases.values, noisy, clean, stronger) for at in self._outputs]
+        pictures = [each[at] for each in (*bases.values, noisy, clean, *stronger.values) for at in self._outputs]
         pictures += [self._luma(at) for at in self._outputs]
         reads = [Read(each) for each in dict.fromkeys(pictures)]
         super().__init__(
@@ -120,33 +120,37 @@ class Blend(Stage):
         self._shares = launcher.backend.buffer(batch * len(self._noisy) * KNOTS * 4)
         by_tone = self._strengths.by_tone
         self._launches = {
-            (at, base[at]): launcher.prepare(
+            (at, base[at], clean[at]): launcher.prepare(
                 blend_change,
-                elements=tuple(each[at].samples.element for each in (base, self._noisy, self._clean)),
+                elements=tuple(each[at].samples.element for each in (base, self._noisy, clean)),
                 luma_element=self._luma(at).samples.element if by_tone else None,
                 shift=output.plane.shift if by_tone else (0, 0),
                 element=output.samples.element,
             )
             for at, output in self._outputs.items()
-            for base in self._bases.values
+            for base in dict.fromkeys(map(tuple, self._bases.values))
+            for clean in dict.fromkeys(map(tuple, (self._clean, *self._stronger.values)))
         }
 
     def run(self, frames: range, step: Step) -> None:
         strengths = self._strengths
-        ratios = np.array([strengths.ratios(frame, self._noise) for frame in frames])
-        shares = share_removed(ratios) * np.array([strengths.share_not_kept(frame) for frame in frames])[:, None, None]
+        ratios = np.array([strengths.ratios(strengths.curves.at(frame), frame, self._noise) for frame in frames])
+        shares = share_removed(ratios) * np.array(list(map(strengths.shares_not_kept.at, frames)))[:, None, None]
         self._shares.backend.upload(self._shares, shares.astype(np.float32))
-        bases, exceeds = [self._bases.at(frame) for frame in frames], (ratios.max(2) > 1).T.tolist()
         for at in self._outputs:
+            inputs = [
+                (self._bases.at(frame)[at], (self._stronger.at(frame) if most > 1 else self._clean)[at])
+                for frame, most in zip(frames, ratios[:, at].max(1), strict=True)
+            ]
             done = 0
-            for (base, is_stronger), run in itertools.groupby(zip(bases, exceeds[at], strict=True)):
-                count, clean = len(list(run)), self._stronger if is_stronger else self._clean
-                self._launch(at, frames[done : done + count], done, base[at], clean[at])
+            for (base, clean), run in itertools.groupby(inputs):
+                count = len(list(run))
+                self._launch(at, frames[done : done + count], done, base, clean)
                 done += count
 
     def _launch(self, place: int, frames: range, row: int, base: Picture, clean: Picture) -> None:
         output, luma, first = self._outputs[place], self._luma(place), frames.start
-        self._launches[place, base](
+        self._launches[place, base, clean](
             Grid(tiles(output.width), tiles(output.height), len(frames), LUMA_MARGIN),
             self._shares,
             (row * len(self._noisy) + place) * KNOTS,

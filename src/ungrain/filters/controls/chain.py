@@ -10,7 +10,7 @@ from ungrain.filters.analysis.analysis import Analysis
 from ungrain.filters.controls.blend import Blend
 from ungrain.filters.controls.merge import Merge
 from ungrain.filters.controls.strengths import Strengths, wanted_strength
-from ungrain.filters.controls.stronger import StrongerPass
+from ungrain.filters.controls.stronger import stronger_pictures
 from ungrain.filters.core.pictures import Picture
 from ungrain.filters.core.planes import planes_of
 from ungrain.filters.options import Options
@@ -27,7 +27,7 @@ def at_strength(
     options: Options,
 ) -> Sequence[Picture]:
     """What the filter made of `noisy`, at each frame's and tone's strength. `Blend` says what `bases` are."""
-    stronger = StrongerPass(clean, analysis, strengths, options.temporal_radius).output if strengths.stronger else clean
+    stronger = stronger_pictures(clean, analysis, strengths, options.temporal_radius)
     return Blend(bases, noisy, clean, stronger, strengths, analysis).output
 
 

@@ -6,6 +6,7 @@ Since r acts only after the filter, a frame's result never depends on the r of t
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,7 @@ from ungrain.filters.core.planes import Plane
 from ungrain.filters.options import Options
 
 KNOTS = SHARES_START - CURVE_START  # r is a curve over brightness, with the knots of the noise's curve
+Curves: TypeAlias = NDArray[np.float64]  # by plane and knot
 
 # In 8-bit units, set by hand: about a fifth of the video range at each end, and a quarter to fade over.
 _SHADOWS, _HIGHLIGHTS = (112, 48), (144, 208)  # where each begins, and where it rules alone
@@ -89,20 +91,20 @@ class Strengths:
         is_active = np.isin(range(len(planes)), active)[:, None]
         own = np.array([[self.filtered.get(place) or 1.0] for place in range(len(planes))])
         by_zone = {each: curves * is_active / own for each, curves in wanted.items()}
-        self._by_frame = zones.map(lambda each: (by_zone[each], 1 - (each.keep_noise or 0)))
+        self.curves = zones.map(by_zone.__getitem__)  # r, but for what `given_sigmas` add to it
+        self.shares_not_kept = zones.map(lambda each: 1 - (each.keep_noise or 0))
 
         ratios = np.array(list(by_zone.values()))  # by zone, plane and knot
         follows_noise, keeps = self.given_sigmas is not None, any(each.keep_noise for each in wanted)
-        self.stronger = [place for place in active if follows_noise or (ratios[:, place] > 1).any()]
         self.blended = [place for place in self.filtered if follows_noise or keeps or (ratios[:, place] != 1).any()]
         self.by_tone = bool((ratios != ratios[..., :1]).any())
 
-    def ratios(self, frame: int, noise: Noise) -> NDArray[np.float64]:
-        """By plane and knot."""
-        ratios: NDArray[np.float64] = self._by_frame.at(frame)[0]
-        if self.given_sigmas is not None:
-            ratios = ratios * self.given_sigmas / overall_sigma(noise.model(frame))[:, None]
-        return ratios
+    def exceeding(self, curves: Curves) -> list[int]:
+        """The places of the planes in which r may be above 1."""
+        return [place for place, curve in enumerate(curves) if curve.max() > (1 if self.given_sigmas is None else 0)]
 
-    def share_not_kept(self, frame: int) -> float:
-        return self._by_frame.at(frame)[1]
+    def ratios(self, curves: Curves, frame: int, noise: Noise) -> Curves:
+        """The r that these curves come to in this frame's noise."""
+        if self.given_sigmas is not None:
+            curves = curves * self.given_sigmas / overall_sigma(noise.model(frame))[:, None]
+        return curves

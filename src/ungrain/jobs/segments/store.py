@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 from ungrain import __version__
 from ungrain.filters.options import Options
 from ungrain.jobs.input_watch import sample_digest
-from ungrain.jobs.mask_file import mask_of
 from ungrain.jobs.output import flush_to_disk, hidden_beside, remove_folder
 from ungrain.jobs.segments.parts import FORMAT, SUFFIX, UNFINISHED_SUFFIX, DamagedPart, Part, read_part
 from ungrain.jobs.span import Span
 from ungrain.jobs.spec import Job
 from ungrain.jobs.workers.pool import WorkerUnusable
 from ungrain.video.info import join_words
+from ungrain.video.opening import open_source
 
 _MANIFEST = "manifest.json"
 _FIRST_OPTIONS = (
@@ -75,8 +75,9 @@ def manifest_of(job: Job, files: Sequence[Path], headers: str) -> dict[str, Any]
     if options["rate"] is None:  # as in the manifests of 0.1.0
         del options["rate"]
     del options["tune"], options["settings"]  # what a settings file says is among the options
-    if mask := mask_of(job.options):
-        options["mask"] = input_digest(mask.files)
+    if job.options.mask:
+        with open_source(Path(job.options.mask)) as mask:
+            options["mask"] = input_digest(mask.files())
     for option in fields(Options):
         if option.name not in _FIRST_OPTIONS and getattr(job.options, option.name) == option.default:
             options.pop(option.name, None)  # so that a job which does not use it resumes from a release that lacked it

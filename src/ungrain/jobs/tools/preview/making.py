@@ -61,8 +61,8 @@ def write_preview(preview: Preview, get_backend: Callable[[], Backend], listener
     with contextlib.ExitStack() as stack:
         source = stack.enter_context(open_source(preview.source, preview.reading))
         file = stack.enter_context(SideFile(preview.target, source.files(), overwrite=preview.overwrite))
-        preview = replace(preview, options=preview.options.at_rate(source.info.rate))
-        if mask := mask_of(preview.options):
+        preview = replace(preview, options=preview.options.in_frames(source.frame_of))
+        if mask := mask_of(preview.options, source.info):
             mask.check_against(source)
         backend, layout = get_backend(), source.info.layout
         is_page = preview.target.suffix.lower() != ".png"
@@ -120,7 +120,7 @@ def _excerpt(source: Source, position: Position, reach: int) -> Excerpt:
 
 def _before_and_after(excerpt: Excerpt, source: Source, options: Options, backend: Backend) -> tuple[Picture, Picture]:
     (number, first, frames), info = excerpt, source.info
-    ((planes, layout),) = filtered(excerpt, range(number, number + 1), info.layout, options, backend)
+    ((planes, layout),) = filtered(excerpt, range(number, number + 1), info, options, backend)
     return picture_of(frames[number - first], info, info.layout), picture_of(planes, info, layout)
 
 

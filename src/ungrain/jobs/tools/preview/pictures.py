@@ -13,6 +13,7 @@ from ungrain._format import Layout, Planes
 from ungrain.video.convert import Conversion
 from ungrain.video.ffmpeg import av
 from ungrain.video.info import VideoInfo
+from ungrain.video.orientation import swaps_sides, upright
 
 Picture = NDArray[np.uint8]  # rows, columns, RGB
 
@@ -25,16 +26,10 @@ class Window(NamedTuple):
     columns: slice
 
 
-def _rotation(info: VideoInfo) -> list[int]:
-    """The 2x2 part of the display matrix, which is in 16.16 fixed point."""
-    matrix = info.display_matrix
-    return [1, 0, 0, 1] if matrix is None else [round(matrix[index] / 65536) for index in (0, 1, 3, 4)]
-
-
 def pixel_aspect(info: VideoInfo) -> float:
     """Of the pictures, which may have been turned."""
     aspect = float(info.aspect or 1)
-    return aspect if _rotation(info)[0] else 1 / aspect
+    return 1 / aspect if swaps_sides(info) else aspect
 
 
 def picture_of(planes: Planes, info: VideoInfo, layout: Layout, window: Window | None = None) -> Picture:
@@ -47,13 +42,6 @@ def picture_of(planes: Planes, info: VideoInfo, layout: Layout, window: Window |
     rgb = replace(layout, color="rgb", bits=8, subsampling=(0, 0), alpha=False)
     picture: NDArray[Any] = np.stack(Conversion(replace(info, layout=layout), rgb)(planes), axis=-1)
     return upright(picture[rows], info)
-
-
-def upright(picture: Picture, info: VideoInfo) -> Picture:
-    a, b, c, d = _rotation(info)
-    if a == 0:
-        picture, a, d = picture.swapaxes(0, 1), c, b
-    return np.ascontiguousarray(picture[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])
 
 
 def side_by_side(pairs: list[tuple[Picture, Picture]]) -> Picture:

@@ -32,10 +32,10 @@ class Rendered(NamedTuple):
 
 
 def filtered(
-    excerpt: Excerpt, numbers: range, layout: Layout, options: Options, backend: Backend
+    excerpt: Excerpt, numbers: range, info: VideoInfo, options: Options, backend: Backend
 ) -> Iterator[tuple[Planes, Layout]]:
-    mask = mask_of(options)
-    engine = Engine(backend, layout, options, frames=len(numbers), mask=mask.layout if mask else None)
+    mask = mask_of(options, info)
+    engine = Engine(backend, info.layout, options, frames=len(numbers), mask=mask.layout if mask else None)
     for planes in engine.run(excerpt.frames, Request(excerpt.first, numbers.start, numbers.stop, mask=mask)):
         yield planes, engine.output_layout
 
@@ -56,7 +56,7 @@ def render(excerpt: Excerpt, info: VideoInfo, variants: Sequence[Options], backe
 
     add((planes, info.layout) for planes in originals)
     for options in variants:  # in turn, so that only one engine need fit on the device
-        add(filtered(excerpt, numbers, info.layout, options, backend))
+        add(filtered(excerpt, numbers, info, options, backend))
     return rendered
 
 
