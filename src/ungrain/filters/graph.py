@@ -6,20 +6,20 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from ungrain._errors import OptionError
 from ungrain._format import Layout, output_layout
 from ungrain.filters.analysis.analysis import Analysis
 from ungrain.filters.collaborative.passes import collaborative_passes
 from ungrain.filters.collaborative.presets import Preset, preset_for
 from ungrain.filters.controls.chain import at_strength, masked
 from ungrain.filters.controls.strengths import Strengths, is_filtered
+from ungrain.filters.controls.switches import Restoration
 from ungrain.filters.core.pictures import Picture
 from ungrain.filters.core.planes import planes_of
 from ungrain.filters.core.stage import HostStream, Stage
 from ungrain.filters.nlmeans.passes import NonLocalMeans
 from ungrain.filters.nlmeans.settings import settings_for
 from ungrain.filters.options import Options
-from ungrain.filters.per_frame import PerFrame
-from ungrain.filters.restoration.chain import DIRT, without_dirt, without_flicker
 from ungrain.filters.transfer.pack import Pack
 from ungrain.filters.transfer.unpack import MASK, REFERENCE, Unpack
 
@@ -54,6 +54,10 @@ def denoising_chain(
     if reference:
         options.check_reference()
     active, target = changes_picture(layout, options), output_layout(layout, options.depth)
+    if layout.color == "rgb" and not _mixes_rgb(options) and any(map(_mixes_rgb, options.by_frame().values)):
+        raise OptionError(
+            "nlmeans filters red, green and blue apart here, so a zone can set only strength and keep noise"
+        )
     planes = planes_of(layout, opponent=active and _mixes_rgb(options))
     colours = [plane for plane in planes if active and not plane.alpha]
     untouched = Unpack(layout, planes[len(colours) :], exact=True).output
@@ -65,13 +69,9 @@ def denoising_chain(
     preset = preset or preset_for(options)
     nlmeans = None if options.algorithm == "collaborative" else settings_for(options)
 
-    unpacked = noisy = Unpack(layout, colours).output
-    if options.deflicker:
-        noisy = without_flicker(noisy, layout.bits)
-    analysis = Analysis(noisy, (nlmeans or preset).motion_rounds, strengths.sigma)
-    reports = {}
-    if options.dirt_boldness:
-        noisy, _, reports[DIRT] = without_dirt(noisy, analysis, layout.bits, options.dirt_boldness)
+    unpacked, rounds = Unpack(layout, colours).output, (nlmeans or preset).motion_rounds
+    restored = Restoration(unpacked, layout.bits, options, lambda each: Analysis(each, rounds, strengths.sigma))
+    noisy, analysis = restored.pictures.default, restored.analysis
     clean: Sequence[Picture]
     if not strengths.filtered:
         clean = noisy
@@ -83,10 +83,10 @@ def denoising_chain(
         clean = collaborative_passes(noisy, analysis, preset, factors)
     if network and strengths.filtered:
         clean = network(noisy, clean, analysis)
-    clean = at_strength(PerFrame(noisy), noisy, clean, strengths, analysis, options)
+    clean = at_strength(restored.pictures, noisy, clean, strengths, analysis, options)
     clean = masked(unpacked, clean, layout, options, mask)
     pack = Pack([*clean, *untouched], layout, target, dither=options.dither)
-    return Chain([pack], analysis if options.uses_noise and strengths.filtered else None, reports, inputs)
+    return Chain([pack], analysis if options.uses_noise and strengths.filtered else None, restored.reports, inputs)
 
 
 def measuring_chain(layout: Layout) -> Chain:
@@ -96,7 +96,7 @@ def measuring_chain(layout: Layout) -> Chain:
 
 
 def changes_picture(layout: Layout, options: Options) -> bool:
-    return options.restores or any(is_filtered(options, plane) for plane in planes_of(layout))
+    return any(options.per_frame("restores").values) or any(is_filtered(options, plane) for plane in planes_of(layout))
 
 
 def _mixes_rgb(options: Options) -> bool:

@@ -150,8 +150,10 @@ class Options:
         return self.by_frame().map(operator.attrgetter(name))
 
     def _in_zone(self, zone: Zone) -> Options:
-        """A zone's `strength` replaces all the strengths, so that 0 leaves its frames alone."""
+        """A zone's `strength` replaces all the strengths. At 0 it turns the switches off too."""
         cleared: dict[str, Any] = {} if zone.strength is None else dict.fromkeys(STRENGTHS)
+        if zone.strength == 0:
+            cleared |= {"dirt": False, "deflicker": False}
         return replace(self, zones=(), sigma=None, **(cleared | zone.changes))
 
     def _check_ratios(self, values: Mapping[str, Any]) -> None:

@@ -30,6 +30,9 @@ class Zone:
     shadow_strength: float | None = None
     highlight_strength: float | None = None
     keep_noise: float | None = None
+    dirt: bool | None = None
+    dirt_strength: float | None = None
+    deflicker: bool | None = None
 
     @property
     def changes(self) -> dict[str, Any]:

@@ -111,7 +111,7 @@ class Run(ABC):
             grain.commit(output.evidence)
         if suffix == ".yuv":
             self._listener.note(f"to read {job.target}, use --raw {describe_raw(info)}")
-        sought_dirt = output.replaced or (job.options.dirt and not job.is_table_only)
+        sought_dirt = output.replaced or (any(job.options.per_frame("dirt").values) and not job.is_table_only)
         pixels = timings.frames * info.layout.width * info.layout.height
         return JobResult(
             frames=timings.frames,
