@@ -11,7 +11,7 @@ from ungrain.filters.core.planes import Plane
 from ungrain.filters.core.rings import BORDER, PATCH, tiles
 from ungrain.filters.core.stage import Read, RingStream, Stage, Step
 from ungrain.filters.restoration.common import FLOATS, with_border
-from ungrain.filters.restoration.flicker_correct import RADIUS, correct, smooth_nodes
+from ungrain.filters.restoration.flicker_correct import correct
 from ungrain.filters.restoration.flicker_measure import (
     NODE_FIELDS,
     TERMS,
@@ -20,6 +20,7 @@ from ungrain.filters.restoration.flicker_measure import (
     high_pass,
     thumbnail,
 )
+from ungrain.filters.restoration.flicker_smooth import AHEAD, BEHIND, smooth_nodes
 from ungrain.lanes import LANES
 
 _THUMBNAIL = 256  # samples at most, along the longer side
@@ -113,7 +114,7 @@ class Deflicker(Stage):
         self.meter = FlickerMeter(pictures)
         self.corrections = RingStream(TERMS * LANES, self.meter.nodes.height, FLOATS)
         self.output = [Picture(each.plane) for each in pictures]
-        reads = [*map(Read, pictures), Read(self.meter.nodes, RADIUS, RADIUS)]
+        reads = [*map(Read, pictures), Read(self.meter.nodes, BEHIND, AHEAD)]
         super().__init__(reads, [self.corrections, *self.output])
 
     def margin(self, plane: Plane) -> int:
@@ -130,7 +131,9 @@ class Deflicker(Stage):
         self._smooth(
             Grid(1, self.corrections.height, len(frames)),
             *self.meter.nodes.whole(first),
-            max(step.clip.start + 1 - first, -RADIUS),
+            self.meter.node_columns,
+            self.corrections.height,
+            step.clip.start + 1 - first,
             step.clip.stop - first,
             *self.corrections.whole(first),
         )

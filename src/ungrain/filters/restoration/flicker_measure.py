@@ -14,7 +14,7 @@ from ungrain.filters.core.rings import BORDER, PATCH, Frames, locate, to_stored
 from ungrain.lanes import LANES, Float, Int, Memory, Value
 
 TERMS = 3  # of a change: see `terms`
-NODE_FIELDS = 9  # the terms' coefficients, their variance, the terms' means, and the sigmas of the last two
+NODE_FIELDS = 10  # the terms' coefficients, their variance and means, the last two's sigmas, the mean squared change
 UNKNOWN = 1e6  # the variance of a change that could not be measured
 
 _HIGH_PASS = 3  # thumbnail samples to the neighbours that are subtracted
@@ -25,7 +25,7 @@ _ROUNDS = 4  # of reweighting
 _MIN_VARIANCE = 0.3  # of a cell's change
 _MISMATCH = 0.2  # the sigma of a cell's change, as a share of what differs within the cell
 _PRIORS = (4.0, 200.0, 20.0, 20.0, 20.0)  # variances of the terms' coefficients, then of the gain's slopes
-_REACH = 1.6  # node spacings to which cells count
+_REACH = 1.8  # node spacings to which cells count
 _UNRELATED = 5.0  # the residual at which two frames are taken for different pictures
 
 
@@ -186,7 +186,7 @@ def fit_nodes(
 
     for _ in lanes.loop(_ROUNDS):
         products = {pair: lanes.Variable(0.0, varying=True) for pair in pairs}
-        moments = [lanes.Variable(0.0, varying=True) for _ in range(TERMS + 4)]
+        moments = [lanes.Variable(0.0, varying=True) for _ in range(TERMS + 5)]
         for y in lanes.loop(first_row, last_row):
             for step in lanes.loop(lanes.maximum(right - left + LANES - 1, 0) // LANES):
                 x = left + step * LANES
@@ -206,10 +206,12 @@ def fit_nodes(
                 for i, j in pairs:
                     products[i, j].value += weight * basis[i] * basis[j]
                 more = [*(weight * term for term in basis[:TERMS]), weight, inlier, inlier * squared]
-                for moment, value in zip(moments, [*more, weight * residual * residual], strict=True):
+                for moment, value in zip(
+                    moments, [*more, weight * residual * residual, inlier * change * change], strict=True
+                ):
                     moment.value += value
         sums = {pair: lanes.sum_across(each.value) for pair, each in products.items()}
-        *means, weights, inliers, squares, errors = (lanes.sum_across(each.value) for each in moments)
+        *means, weights, inliers, squares, errors, energy = (lanes.sum_across(each.value) for each in moments)
         system = [[sums[min(i, j), max(i, j)] for j in range(size + 1)] for i in range(size)]
         for at, prior in enumerate(_PRIORS):
             system[at][at] += 1 / prior
@@ -223,5 +225,6 @@ def fit_nodes(
         sigmas = [lanes.sqrt(lanes.maximum(sums[at, at] * share - means[at] * means[at], 0.0)) for at in (1, 2)]
         unrelated = lanes.minimum(errors * share * (1 / _UNRELATED**2), 100.0)
         variance = lanes.minimum(cutoff.value * share + 10.0 * unrelated * unrelated * unrelated, UNKNOWN)
-        for at, field in enumerate([*(each.value for each in fitted[:TERMS]), variance, *means, *sigmas]):
+        fields = [*(each.value for each in fitted[:TERMS]), variance, *means, *sigmas, energy / (inliers + 1e-9)]
+        for at, field in enumerate(fields):
             output.memory[output.index(frame, at * LANES + column, row)] = field

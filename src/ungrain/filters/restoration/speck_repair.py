@@ -6,8 +6,9 @@ from ungrain import lanes
 from ungrain.filters.analysis.matching import RING, Point, by_lane
 from ungrain.filters.core.bands import total
 from ungrain.filters.core.rings import BORDER, PATCH, Frames, locate, to_stored
-from ungrain.filters.restoration.common import Shot
-from ungrain.filters.restoration.spikes import SMOOTHING, minmod, reference_frames, reference_places, smoothed
+from ungrain.filters.restoration.common import minmod
+from ungrain.filters.restoration.shots import Shot
+from ungrain.filters.restoration.spikes import SMOOTHING, reference_frames, reference_places, smoothed
 from ungrain.lanes import LANES, Int, Memory, Value
 
 SCRATCH, SPECK = 128, 255  # in a picture of marks
@@ -69,7 +70,7 @@ def mark_specks(
             Frames(pictures, picture_descriptor),
             reference_places(references, reference_descriptor, frame, Point(column, row)),
         )
-        numbers = frame, *reference_frames(frame, Shot.of(shots, frame))
+        numbers = frame, *reference_frames(Shot(shots, frame))
         starts = [frames.index(number, *place) for number, place in zip(numbers, (Point(x, y), *places), strict=True)]
         own, one, other = (smoothed(frames, start) for start in starts)
         brightest = lanes.maximum(lanes.max_across(heights(around, 0)), heights(centre, 0))
@@ -157,7 +158,7 @@ def fill_specks(
     with lanes.when(~is_touched):
         output.store_patch(output.index(frame, x, y), picture.patch(picture.index(frame, x, y)))
     with lanes.when(is_touched):
-        numbers = reference_frames(frame, Shot.of(shots, frame))
+        numbers = reference_frames(Shot(shots, frame))
         for dy in lanes.loop(PATCH):
             here, cell = Point(own_x, lanes.clamp(y + dy, 0, height - 1) + (own_x & 0)), cell_of(y + dy)
             shares = [

@@ -14,8 +14,9 @@ from ungrain.filters.core.planes import BYTES, Plane
 from ungrain.filters.core.readback import Readback
 from ungrain.filters.core.rings import BORDER, PATCH, tiles
 from ungrain.filters.core.stage import HostStream, Read, RingStream, Stage, Step
-from ungrain.filters.restoration.common import WORDS, ShotTable, size_of, with_border
+from ungrain.filters.restoration.common import WORDS, size_of, with_border
 from ungrain.filters.restoration.scratches import ScratchRemover
+from ungrain.filters.restoration.shots import ShotTable
 from ungrain.filters.restoration.speck_repair import count_marks, fill_specks, mark_specks
 from ungrain.filters.restoration.spike_classifier import classifier_weights, classify_spikes
 from ungrain.filters.restoration.spike_features import FEATURE_ROWS, RAY, describe_spikes
@@ -94,7 +95,8 @@ class SpeckRemover(Stage):
 
     def __init__(self, scratched: ScratchRemover, analysis: Analysis, boldness: float) -> None:
         self._pictures, self._spans, luma = scratched.output, scratched.spans, scratched.output[0]
-        self.describer, self._shots = SpikeDescriber(luma, analysis), ShotTable(analysis.scenes, RADIUS, boldness)
+        self.describer, self._shots = SpikeDescriber(luma, analysis), ShotTable(analysis.scenes, RADIUS)
+        self._boldness = boldness
         self.finder = finder = self.describer.finder
         self._chroma = self._pictures[:2][-1].bytes  # U, or red less blue, or else luma
         self.verdicts, self.weights = (RingStream(finder.columns, finder.rows, WORDS) for _ in range(2))
@@ -126,6 +128,7 @@ class SpeckRemover(Stage):
             grid._replace(margin=self.margin(chroma), row_height=PATCH >> chroma.shift[1]),
             finder.rows,
             finder.size,
+            self._boldness,
             shots,
             *finder.blobs.whole(first),
             *self.describer.features.whole(first),

@@ -13,10 +13,10 @@ from ungrain import lanes
 from ungrain.filters.analysis.matching import RING, Point, by_lane
 from ungrain.filters.core.bands import total
 from ungrain.filters.core.rings import PATCH, Frames, locate
-from ungrain.filters.restoration.common import Shot
+from ungrain.filters.restoration.shots import Shot
 from ungrain.filters.restoration.spike_features import CROWD, FEATURE_ROWS, FEATURES, STANDING
 from ungrain.filters.restoration.spikes import Blob, Cells, Spike, reference_frames, reference_places
-from ungrain.lanes import LANES, Int, Memory, Value
+from ungrain.lanes import LANES, Float, Int, Memory, Value
 
 HIDDEN = 24
 WEIGHTS_FILE = "dirt-classifier.json"
@@ -66,7 +66,7 @@ def _is_in_flight(blobs: Cells, frame: Value, cell: Point, radius: Value, shot: 
         for y in lanes.loop(top, lanes.where(onward > 0, bottom, top)):
             for step in lanes.loop((right - left + LANES - 1) // LANES):
                 x = left + step * LANES + lanes.lane()
-                alike, velocity = sighting(frame + direction, x, y)
+                alike, velocity = sighting(shot.neighbour(direction), x, y)
                 with lanes.when(lanes.max_across(lanes.where(alike, 1, 0)) > 0):
                     tolerance = _OFF_COURSE + lanes.minimum(lanes.maximum(abs(velocity.x), abs(velocity.y)) // 6, 4)
                     # Nine cells around where it would be a frame earlier, then nine a frame later.
@@ -75,7 +75,7 @@ def _is_in_flight(blobs: Cells, frame: Value, cell: Point, radius: Value, shot: 
                         due = Point(velocity.x * times, velocity.y * times)
                         dx, dy = (each >> 3 for each in own.centre.plus(due))
                         third = cell.plus(Point(dx + turn % 3 - 1, dy + turn % 9 // 3 - 1))
-                        also, place = sighting(frame + direction * times, *third)
+                        also, place = sighting(shot.neighbour(direction * times), *third)
                         on_course = lanes.maximum(*map(abs, place.minus(due))) <= tolerance
                         found.value |= lanes.where(alike & also & on_course & (x < right), 1, 0)
     return lanes.max_across(found.value) > 0
@@ -88,6 +88,7 @@ def classify_spikes(
     count: Int,
     rows: Int,
     size: Int,
+    boldness: Float,
     shots: Memory,
     blobs: Memory,
     blob_descriptor: Int,
@@ -111,16 +112,16 @@ def classify_spikes(
     `chroma` times `warmth` rises from blue to orange. Without colour, `warmth` is 0.
     """
     column, row, frame = locate(top, columns, count)
-    cells, cell, shot = Cells(blobs, blob_descriptor, columns, rows), Point(column, row), Shot.of(shots, frame)
+    cells, cell, shot = Cells(blobs, blob_descriptor, columns, rows), Point(column, row), Shot(shots, frame)
     height, verdict = Blob.unpacked(cells.nearest(frame, *cell)).height, lanes.Variable(0)
-    with lanes.when((height != 0) & (shot.boldness > 0.0)):
+    with lanes.when(height != 0):
         described, colours = Frames(features, feature_descriptor), Frames(chroma, chroma_descriptor)
         start = described.index(frame, column * LANES, row * FEATURE_ROWS)
         logit = _logit([described.memory.row(start + at * described.stride) for at in range(FEATURE_ROWS)], weights)
         odds = lanes.exp2(lanes.clamp(logit, -60.0, 60.0))
         for _ in range(_ODDS):
-            odds *= shot.boldness
-        crowded = described.memory[start + CROWD].to_float() > _MAX_CROWD * lanes.sqrt(shot.boldness)
+            odds *= boldness
+        crowded = described.memory[start + CROWD].to_float() > _MAX_CROWD * lanes.sqrt(boldness)
 
         peak = Spike.unpacked(Cells(spikes, spike_descriptor, columns, rows).nearest(2 * frame, *cell)).peak
 
@@ -129,9 +130,7 @@ def classify_spikes(
             index = colours.index(number, *Point(x >> shift_x, y >> shift_y).plus(by_lane(RING)))
             return lanes.sum_across(colours.memory[index] - 128) * warmth
 
-        hidden = orange(
-            reference_frames(frame, shot)[0], reference_places(references, reference_descriptor, frame, cell)[0]
-        )
+        hidden = orange(reference_frames(shot)[0], reference_places(references, reference_descriptor, frame, cell)[0])
         glows = orange(frame, Point(column * PATCH, row * PATCH)) > lanes.maximum(hidden, 0) + _WARM * LANES
         spared = crowded | (described.memory[start + STANDING] < _MIN_STANDING) | (glows & (height > 0))
         verdict.value = 2 * height + 1

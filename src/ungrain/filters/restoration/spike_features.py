@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ungrain import lanes
 from ungrain.filters.analysis.matching import RING, Matcher, Point, by_lane
 from ungrain.filters.core.rings import PATCH, Frames, locate
-from ungrain.filters.restoration.common import Shot
+from ungrain.filters.restoration.shots import Shot
 from ungrain.filters.restoration.spikes import Blob, Cells, Spike, reference_frames, reference_places
 from ungrain.lanes import LANES, Int, Memory, Value
 
@@ -120,8 +120,8 @@ def describe_spikes(
     column, row, frame = locate(top, columns, count)
     word = Cells(blobs, blob_descriptor, columns, rows).nearest(frame, column, row)
     with lanes.when(word != 0):
-        cells, cell, shot = Cells(spikes, spike_descriptor, columns, rows), Point(column, row), Shot.of(shots, frame)
-        own, numbers = Spike.unpacked(cells.at(2 * frame, *cell)), (frame, *reference_frames(frame, shot))
+        cells, cell, shot = Cells(spikes, spike_descriptor, columns, rows), Point(column, row), Shot(shots, frame)
+        own, numbers = Spike.unpacked(cells.at(2 * frame, *cell)), (frame, *reference_frames(shot))
         here, height, offsets = Point(column * PATCH, row * PATCH), abs(own.height), by_lane(RING)
         near, far = reference_places(references, reference_descriptor, frame, cell)
         last = Point((columns - 1) * PATCH, (rows - 1) * PATCH)

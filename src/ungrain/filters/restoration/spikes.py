@@ -13,10 +13,11 @@ from ungrain import lanes
 from ungrain.filters.analysis.matching import RING, Matcher, Point, by_lane
 from ungrain.filters.core.bands import total
 from ungrain.filters.core.rings import PATCH, Frames, locate
-from ungrain.filters.restoration.common import Shot
+from ungrain.filters.restoration.common import minmod
+from ungrain.filters.restoration.shots import MAX_HOLD, Shot
 from ungrain.lanes import LANES, Int, Memory, Value
 
-RADIUS = 2  # frames each way. At the end of a shot, both references are on one side.
+RADIUS = MAX_HOLD  # frames each way. At the end of a shot, both references are on one side.
 MAX_DY = 96  # rows to a reference, so that a band of rows fits any device
 SMOOTHING = 16  # the gain of `smoothed`
 
@@ -83,15 +84,10 @@ class Cells:
         return lanes.maximum(column - radius, 0), lanes.maximum(row - radius, 0), right, bottom
 
 
-def minmod(a: Value, b: Value) -> Value:
-    """Whichever is nearer to zero, or zero if their signs differ."""
-    return lanes.maximum(lanes.minimum(a, b), lanes.minimum(lanes.maximum(a, b), 0))
-
-
-def reference_frames(frame: Value, shot: Shot) -> tuple[Value, Value]:
-    """The frames on either side, or else the next two on one side. The shot must have three frames."""
+def reference_frames(shot: Shot) -> tuple[Value, Value]:
+    """The neighbours on either side, or else the next two on one side. There must be two."""
     first = lanes.where(shot.behind > 0, -1, 1)
-    return frame + first, frame + lanes.where((shot.behind > 0) & (shot.ahead > 0), 1, 2 * first)
+    return shot.neighbour(first), shot.neighbour(lanes.where((shot.behind > 0) & (shot.ahead > 0), 1, 2 * first))
 
 
 def reference_places(references: Memory, descriptor: Value, frame: Value, cell: Point) -> list[Point]:
@@ -117,12 +113,12 @@ def _compensated(
 
     def vector(start: Value, stop: Value, corner: Point) -> Point:
         x, y = Point(corner.x + PATCH // 2, corner.y + PATCH // 2).clamped(origin, last)
-        slot = lanes.where(stop > start, 2 * stop + 1, 2 * start)
+        slot = lanes.where(stop > start, 2 * stop + 1, 2 * stop + 2)  # any frames between them repeat `start`
         found = Point.unpacked(vectors.memory[vectors.index(slot, x >> (3 + level), y >> (3 + level))])
         return Point(found.x << level, found.y << level)
 
     def moved_like(corner: Point) -> list[Value]:
-        near, chained = vector(frame, first, corner), abs(second - frame) > 1
+        near, chained = vector(frame, first, corner), (first - frame) * (second - frame) > 0
         far = vector(lanes.where(chained, first, frame), second, corner.unless(chained, corner.plus(near)))
         return [here.plus(each).clamped(low, high).packed() for each in (near, far.unless(chained, far.plus(near)))]
 
@@ -189,10 +185,10 @@ def find_spikes(
     """
     column, row, frame = locate(top, columns, count)
     frames, vectors = Frames(pictures, picture_descriptor), Frames(field, field_descriptor, "int32")
-    shot, here = Shot.of(shots, frame), Point(column * PATCH, row * PATCH)
+    shot, here = Shot(shots, frame), Point(column * PATCH, row * PATCH)
     words = [lanes.Variable(each) for each in (here.packed(), here.packed(), 0, 0)]
     with lanes.when(shot.behind + shot.ahead >= 2):
-        numbers, last = (frame, *reference_frames(frame, shot)), Point((columns - 1) * PATCH, (rows - 1) * PATCH)
+        numbers, last = (frame, *reference_frames(shot)), Point((columns - 1) * PATCH, (rows - 1) * PATCH)
         places = _compensated(frames, vectors, level, size, numbers, here, last)
         own, one, other = (
             smoothed(frames, frames.index(n, *at)) for n, at in zip(numbers, (here, *places), strict=True)
