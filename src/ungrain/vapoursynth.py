@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Unpack
 
 from numpy.typing import NDArray
@@ -61,13 +63,13 @@ def denoise(
         found, wanted = (f"{len(each)} frames of {each.format.name}" for each in (reference, clip))
         if found != wanted:
             raise OptionError(f"the reference is {found}, but the clip is {wanted}")
-    backend = _open(options)
-    denoised = NodeBuilder(clip, reference, layout, backend, filtering, fields, gray).node()
+    open_backend = _opener(options)
+    denoised = NodeBuilder(clip, reference, layout, open_backend, filtering, fields, gray).node()
     if gray is not None or not isinstance(mask, vs.VideoNode):
         return denoised
     if denoised.format.id != clip.format.id:  # deepen the kept pixels exactly as the filter does the others
         unfiltered = Options(strength=0, depth=filtering.depth, dither=filtering.dither)
-        clip = NodeBuilder(clip, None, layout, backend, unfiltered, fields).node()
+        clip = NodeBuilder(clip, None, layout, open_backend, unfiltered, fields).node()
     return _merged(clip, denoised, mask)
 
 
@@ -80,11 +82,11 @@ def _check_clip(name: str, each: object, clip: vs.VideoNode) -> None:
         raise OptionError(f"the {name} is {each.width}x{each.height}, but the clip is {clip.width}x{clip.height}")
 
 
-def _open(keywords: Keywords) -> Backend:
+def _opener(keywords: Keywords) -> Callable[[], Backend]:
     backend = backend_from(keywords)
     if note := device_from(keywords).fallback_note(backend.accelerator):
         vs.core.log_message(vs.MESSAGE_TYPE_INFORMATION, f"ungrain: {note}")
-    return backend
+    return partial(backend_from, keywords)
 
 
 def _merged(kept: vs.VideoNode, denoised: vs.VideoNode, mask: vs.VideoNode) -> vs.VideoNode:

@@ -1,20 +1,55 @@
-"""Every kernel that the filters use, for tests that compile them for targets which cannot run here."""
+"""Every kernel of the package, for tests that compile them for targets which cannot run here."""
 
-from ungrain._format import Layout
-from ungrain.filters.engine import Engine
-from ungrain.filters.options import Options
-from ungrain.runtime import open_backend
+import pkgutil
+from functools import cache
+from importlib import import_module
+from unittest import mock
 
-CASES = [
-    (Layout(16, 16, "yuv", 8, (1, 1)), Options()),
-    (Layout(13, 9, "yuv", 10), Options(preset="veryfast", depth=12, dither=True)),
-    (Layout(16, 16, "rgb", 32, alpha=True), Options(preset="veryfast")),
-    (Layout(16, 16), Options(algorithm="nlmeans", strength=3, prefilter="bilateral:1,10")),
-    (Layout(16, 16, bits=32), Options(algorithm="nlmeans-hq")),
-]
+from tests.runtime.convolution.plain import random_weights
+from ungrain import filters, runtime
+from ungrain.filters.core.launcher import Launcher
+from ungrain.filters.neural.unet import UNet
+from ungrain.filters.neural.weights import Shape
+from ungrain.jobs.tools.device_check import CASES
+from ungrain.lanes import Kernel
+from ungrain.runtime import Accelerator
+from ungrain.runtime._backends.cpu import CpuBackend
 
 
+def kernels_in(package):
+    """They are found by looking, so that none can be forgotten."""
+    names = [each.name for each in pkgutil.walk_packages(package.__path__, f"{package.__name__}.")]
+    return {each for name in names for each in vars(import_module(name)).values() if isinstance(each, Kernel)}
+
+
+def _traced_by(work):
+    """The kernel of each trace that `work` makes for a GPU without tensor cores. Nothing is compiled."""
+    gpu, found, trace = CpuBackend(1), {}, Kernel.trace
+    gpu.accelerator, gpu.compile = Accelerator.VULKAN, mock.Mock()
+
+    def recording(kernel, **constants):
+        found[made := trace(kernel, **constants)] = kernel
+        return made
+
+    with mock.patch.object(Kernel, "trace", recording):
+        work(gpu)
+    return found
+
+
+@cache
+def checked():
+    """What `ungrain devices --check` runs."""
+    return _traced_by(lambda gpu: [case.engine(gpu) for case in CASES.values()])
+
+
+def _network(gpu):
+    UNet(launcher := Launcher(gpu), random_weights(Shape((16,) * 4, (1, 0, 0, 0), (0, 0, 0))), 8, 8, 1)
+    launcher.wait_until_compiled()
+
+
+@cache
 def every_trace():
     """Each kernel in at least one form, and each branch that a sample type selects."""
-    engines = [Engine(open_backend("cpu"), layout, options) for layout, options in CASES]
-    return list({launch.trace: None for engine in engines for launch in engine.launcher.launches.values()})
+    found = checked() | _traced_by(_network)
+    rest = (kernels_in(filters) | kernels_in(runtime)) - set(found.values())
+    return [*found, *(kernel.trace() for kernel in rest)]  # which fails if one needs constants

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from ungrain._library.keywords import Keywords, backend_from
 from ungrain._library.masks import mask_from
 from ungrain.filters.engine import Engine, Frame, Request, StableFrames
 from ungrain.filters.engine_cache import EngineCache
+from ungrain.filters.fallback import lent_by_first_that_compiles
 from ungrain.filters.graph import changes_picture
 from ungrain.filters.options import Options
 from ungrain.runtime import Accelerator, Backend, Buffer, NoDeviceError, open_backend
@@ -89,7 +91,7 @@ class ArrayCall:
         for source, whose in zip(sources, _NAMES, strict=False):
             for clip, number in np.ndindex(self._clips, self._length) if has_spare_bits(self._layout) else ():
                 check_bits(tuple(source[clip, number]), self._layout, f"frame {number} of {whose}")
-        with self._engine(engines, backend_from(keywords)) as engine:
+        with lent_by_first_that_compiles(partial(backend_from, keywords), partial(self._engine, engines)) as engine:
             for clip in range(self._clips):
                 frames, *references = (_planes(each[clip], self._layout) for each in sources)
                 run = engine.run(StableFrames(frames), self._request(references))

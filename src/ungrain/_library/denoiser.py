@@ -20,6 +20,7 @@ from ungrain._library.masks import mask_from
 from ungrain._library.random_access import Seeker
 from ungrain.filters.engine import Engine, Request, StableFrames, reach
 from ungrain.filters.engine_cache import EngineCache
+from ungrain.filters.fallback import first_that_compiles, lent_by_first_that_compiles
 from ungrain.filters.masks import Mask
 from ungrain.runtime import Backend
 
@@ -116,8 +117,11 @@ class Denoiser:
         if mask:
             mask.check(form.layout, length)
         with (
-            self._engines.lend(
-                self._backend(), form.layout, self._options, length, reference=guided, mask=masked
+            lent_by_first_that_compiles(
+                self._backend,
+                lambda each: self._engines.lend(
+                    each, form.layout, self._options, length, reference=guided, mask=masked
+                ),
             ) as engine,
             contextlib.closing(engine.run(inputs, Request(references=references, mask=mask))) as run,
         ):
@@ -169,8 +173,9 @@ class Denoiser:
     def _engine(self, layout: Layout, length: int, reference: bool, mask: Mask | None) -> Engine:
         if mask:
             mask.check(layout, length)
-        return Engine(
-            self._backend(), layout, self._options, length, reference=reference, mask=mask.layout if mask else None
+        masked = mask.layout if mask else None
+        return first_that_compiles(
+            self._backend, lambda each: Engine(each, layout, self._options, length, reference=reference, mask=masked)
         )
 
 

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import threading
 from collections import OrderedDict
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
@@ -25,6 +25,7 @@ from ungrain._errors import OptionError
 from ungrain._format import FLOAT_BITS, Color, Layout, Planes, output_layout
 from ungrain._library.random_access import Seeker
 from ungrain.filters.engine import Engine, batch_size, plan
+from ungrain.filters.fallback import first_that_compiles
 from ungrain.filters.masks import Mask
 from ungrain.filters.options import Options
 from ungrain.runtime import Backend
@@ -93,7 +94,7 @@ class NodeBuilder:
         clip: vs.VideoNode,
         reference: vs.VideoNode | None,
         layout: Layout,
-        backend: Backend,
+        open_backend: Callable[[], Backend],
         options: Options,
         fields: str,
         mask: vs.VideoNode | Mask | None = None,
@@ -104,7 +105,8 @@ class NodeBuilder:
             _ClipMask(mask) if isinstance(mask, vs.VideoNode) else mask,
         )
         self._mask_layout = self._mask.layout if self._mask else None
-        self._layout, self._backend, self._options, self._fields = layout, backend, options, fields
+        self._layout, self._options, self._fields = layout, options, fields
+        self._open_backend, backend = open_backend, open_backend()
         form = clip.format
         self._output = output_layout(layout, options.depth)
         if self._output != layout:
@@ -179,14 +181,11 @@ class NodeBuilder:
         layout = replace(self._layout, interlaced=interlaced, full_range=full_range)
         if layout not in self._seekers:
             length, reference = len(self._template), self._has_reference
-            engine = Engine(
-                self._backend,
-                layout,
-                self._options,
-                length,
-                batch=self._batch,
-                reference=reference,
-                mask=self._mask_layout,
+            engine = first_that_compiles(
+                self._open_backend,
+                lambda each: Engine(
+                    each, layout, self._options, length, batch=self._batch, reference=reference, mask=self._mask_layout
+                ),
             )
             self._seekers[layout] = Seeker(engine, length, reference=reference, mask=self._mask, disorder=self._threads)
         self._last_seeker = self._seekers[layout]

@@ -52,18 +52,21 @@ Storage = Annotated[
 ]
 
 
+Accelerators = Annotated[
+    str | None,
+    flag(
+        DEVICE,
+        "LIST",
+        "Which to try, in order, separated by commas: {choices}.",
+        "--accelerators",
+        "-A",
+        choices=("cuda", "vulkan", "metal", "dx12", "rocm", "cpu"),
+    ),
+]
+
+
 def device_flags(
-    accelerators: Annotated[
-        str | None,
-        flag(
-            DEVICE,
-            "LIST",
-            "Which to try, in order, separated by commas: {choices}.",
-            "--accelerators",
-            "-A",
-            choices=("cuda", "vulkan", "metal", "dx12", "rocm", "cpu"),
-        ),
-    ] = None,
+    accelerators: Accelerators = None,
     device: Annotated[
         list[str] | None,
         flag(

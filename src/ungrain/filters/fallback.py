@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from ungrain._errors import UngrainWarning
@@ -26,3 +27,11 @@ def first_that_compiles(open_backend: Callable[[], Backend], make: Callable[[Bac
                 raise
             message = f"{refused.accelerator} is passed over, and {backend.name} ({backend.accelerator}) runs: {error}"
         warnings.warn(message, UngrainWarning, stacklevel=2)
+
+
+@contextlib.contextmanager
+def lent_by_first_that_compiles(
+    open_backend: Callable[[], Backend], lend: Callable[[Backend], contextlib.AbstractContextManager[T]]
+) -> Iterator[T]:
+    with contextlib.ExitStack() as loan:
+        yield first_that_compiles(open_backend, lambda backend: loan.enter_context(lend(backend)))

@@ -71,6 +71,7 @@ def print_wgsl(
         "@group(0) @binding(0) var<uniform> given: Arguments;",
         *buffers,
         *([f"var<workgroup> tile: array<u32, {group_size * LANES * _TILE_PITCH}>;"] if tiles else []),
+        *([f"var<workgroup> row: array<u32, {LANES}>;"] if one_unit else []),
         _EXCEEDS,
         f"@compute @workgroup_size({group_size * LANES}) fn main({inputs}) {{",
     ]
@@ -166,6 +167,26 @@ class _WgslPrinter(Printer):
         if self._subgroups:
             return self.let(kind, f"subgroupShuffleXor({value}, {step}u)")
         return self.shuffle(kind, value, f"lane ^ {step}")
+
+    def reduce(self, how: str, kind: Kind | None, value: str) -> str:
+        if self._subgroups:
+            return super().reduce(how, kind, value)
+        row = self._from_all_lanes(value, "row")
+        terms = [self.let(kind, f"bitcast<{_TYPES[kind]}>({row}[{at}])") for at in range(LANES)]
+        while len(terms) > 1:  # in the butterfly's order, for the same bits
+            terms = [self.let(kind, self.apply(how, kind, a, b)) for a, b in zip(terms[::2], terms[1::2], strict=True)]
+        return terms[0]
+
+    def _op_from_lane(self, op: Op) -> str:
+        if self._subgroups:
+            return super()._op_from_lane(op)
+        value, lane = map(self.name, op.args)
+        return self.let(op.kind, f"bitcast<{_TYPES[op.kind]}>({self._from_all_lanes(value, f'row[{lane}]')})")
+
+    def _from_all_lanes(self, value: str, part: str) -> str:
+        """FXC allows a barrier in a branch only if it can see that all lanes read one value (X3663, X4026)."""
+        self.line(f"row[thread] = bitcast<u32>({value});")
+        return self.let(None, f"workgroupUniformLoad(&{part})")
 
     def transpose(self, kind: Kind | None, rows: list[str]) -> list[str]:
         if self._subgroups and (self.divergent or not self.meets):

@@ -11,6 +11,7 @@ from ungrain._errors import UngrainError
 from ungrain.filters.analysis.profile import Profile
 from ungrain.filters.analysis.scene_stats import Scene, joined
 from ungrain.filters.engine import reach
+from ungrain.filters.fallback import first_that_compiles
 from ungrain.filters.meter import Meter
 from ungrain.filters.options import Options
 from ungrain.jobs.output import SideFile
@@ -47,9 +48,9 @@ def measure(
         if plot is not None:
             check_plot(plot)
             picture = stack.enter_context(SideFile(plot, source.files(), overwrite=overwrite))
-        backend = get_backend()
-        meter, profile = Meter(backend, source.info.layout), Profile(source.info.layout)
-        listener.begin(backend, span.length(source.estimate))
+        layout = source.info.layout
+        meter, profile = first_that_compiles(get_backend, lambda each: Meter(each, layout)), Profile(layout)
+        listener.begin(get_backend(), span.length(source.estimate))
 
         first = max(source.first_usable, span.start - meter.reach)
         end = None if span.stop is None else span.stop + meter.reach

@@ -8,6 +8,7 @@ import os
 import pickle
 import sys
 import threading
+import warnings
 from collections.abc import Callable
 from functools import partial
 from queue import SimpleQueue
@@ -46,6 +47,7 @@ def main() -> None:
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)  # a library that prints must not write into the replies
+    warnings.formatwarning = lambda message, *_, **__: f"ungrain: warning: {message}\n"
     tasks: SimpleQueue[Task] = SimpleQueue()
     threading.Thread(target=_take_tasks, args=(requests, tasks), daemon=True).start()
     if scheduler:

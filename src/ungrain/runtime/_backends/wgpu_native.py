@@ -199,14 +199,19 @@ class Gpu:
         descriptor = ffi.new("WGPUBindGroupLayoutDescriptor *", {"entryCount": len(entries), "entries": entries})
         return checked(lib.wgpuDeviceCreateBindGroupLayout(self.device, descriptor))
 
-    def pipeline(self, source: str, layout: Handle) -> Handle:
-        code, entry = ffi.new("char[]", source.encode()), ffi.new("char[]", b"main")
+    def module(self, source: str) -> Handle:
+        """WGSL that is parsed and validated. The system's compiler sees it only in a pipeline."""
+        code = ffi.new("char[]", source.encode())
         wgsl = ffi.new("WGPUShaderSourceWGSL *", [{"sType": lib.WGPUSType_ShaderSourceWGSL}, [code, len(code) - 1]])
-        layouts = ffi.new("WGPUBindGroupLayout[]", [layout])
+        descriptor = ffi.new("WGPUShaderModuleDescriptor *", [ffi.addressof(wgsl.chain)])
+        return checked(
+            lib.wgpuDeviceCreateShaderModuleTrusted(self.device, descriptor, lib.WGPUShaderRuntimeChecks_None)
+        )
+
+    def pipeline(self, source: str, layout: Handle) -> Handle:
+        entry, layouts = ffi.new("char[]", b"main"), ffi.new("WGPUBindGroupLayout[]", [layout])
         with contextlib.ExitStack() as parts:
-            descriptor = ffi.new("WGPUShaderModuleDescriptor *", [ffi.addressof(wgsl.chain)])
-            module = lib.wgpuDeviceCreateShaderModuleTrusted(self.device, descriptor, lib.WGPUShaderRuntimeChecks_None)
-            parts.callback(lib.wgpuShaderModuleRelease, checked(module))
+            parts.callback(lib.wgpuShaderModuleRelease, module := self.module(source))
             descriptor = ffi.new(
                 "WGPUPipelineLayoutDescriptor *", {"bindGroupLayoutCount": 1, "bindGroupLayouts": layouts}
             )

@@ -13,6 +13,7 @@ from ungrain._errors import OptionError, UngrainError
 from ungrain._positions import Position
 from ungrain.filters.analysis.profile import Profile
 from ungrain.filters.engine import reach
+from ungrain.filters.fallback import first_that_compiles
 from ungrain.filters.meter import Meter
 from ungrain.filters.options import Options
 from ungrain.jobs.mask_file import mask_of
@@ -64,12 +65,12 @@ def write_preview(preview: Preview, get_backend: Callable[[], Backend], listener
         preview = replace(preview, options=preview.options.in_frames(source.frame_of))
         if mask := mask_of(preview.options, source.info):
             mask.check_against(source)
-        backend, layout = get_backend(), source.info.layout
+        layout = source.info.layout
         is_page = preview.target.suffix.lower() != ".png"
 
         samples: list[Sample] = []
         if is_page or not preview.at:
-            samples = sample_frames(source, Meter(backend, layout))
+            samples = sample_frames(source, first_that_compiles(get_backend, lambda each: Meter(each, layout)))
             if not samples:
                 raise UngrainError(source.losses[0] if source.losses else f"{source.name} has no frames")
         limit = max(1, min(_MAX_CHOSEN, _MAX_PIXELS // (layout.width * layout.height)))
@@ -80,16 +81,16 @@ def write_preview(preview: Preview, get_backend: Callable[[], Backend], listener
         compared = [each.options for each in variants] or [preview.options]
         radius = max(map(reach, compared)) + LOOP_RADIUS * is_page
 
-        listener.begin(backend, len(positions))
+        listener.begin(get_backend(), len(positions))
         shown: dict[int, ShownFrame] = {}
         pairs: dict[int, tuple[Picture, Picture]] = {}
         for done, position in enumerate(positions, 1):
             excerpt = _excerpt(source, position, radius)
             if is_page and excerpt.number not in shown:
-                pictures = render(excerpt, source.info, compared, backend)
+                pictures = render(excerpt, source.info, compared, get_backend)
                 shown[excerpt.number] = ShownFrame(excerpt.number, isinstance(position.place, int), pictures)
             elif not is_page:
-                pairs[excerpt.number] = _before_and_after(excerpt, source, preview.options, backend)
+                pairs[excerpt.number] = _before_and_after(excerpt, source, preview.options, get_backend)
             del excerpt  # or two would be held while the next is read
             listener.advance(done)
         for loss in source.losses:
@@ -118,9 +119,11 @@ def _excerpt(source: Source, position: Position, reach: int) -> Excerpt:
     return excerpt
 
 
-def _before_and_after(excerpt: Excerpt, source: Source, options: Options, backend: Backend) -> tuple[Picture, Picture]:
+def _before_and_after(
+    excerpt: Excerpt, source: Source, options: Options, get_backend: Callable[[], Backend]
+) -> tuple[Picture, Picture]:
     (number, first, frames), info = excerpt, source.info
-    ((planes, layout),) = filtered(excerpt, range(number, number + 1), info, options, backend)
+    ((planes, layout),) = filtered(excerpt, range(number, number + 1), info, options, get_backend)
     return picture_of(frames[number - first], info, info.layout), picture_of(planes, info, layout)
 
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ungrain._format import Layout, Planes
 from ungrain.filters.engine import Engine, Request
+from ungrain.filters.fallback import first_that_compiles
 from ungrain.filters.options import Options
 from ungrain.jobs.mask_file import mask_of
 from ungrain.jobs.tools.preview.pictures import Window, jpeg, picture_of, png
@@ -32,15 +33,20 @@ class Rendered(NamedTuple):
 
 
 def filtered(
-    excerpt: Excerpt, numbers: range, info: VideoInfo, options: Options, backend: Backend
+    excerpt: Excerpt, numbers: range, info: VideoInfo, options: Options, get_backend: Callable[[], Backend]
 ) -> Iterator[tuple[Planes, Layout]]:
     mask = mask_of(options, info)
-    engine = Engine(backend, info.layout, options, frames=len(numbers), mask=mask.layout if mask else None)
+    engine = first_that_compiles(
+        get_backend,
+        lambda each: Engine(each, info.layout, options, frames=len(numbers), mask=mask.layout if mask else None),
+    )
     for planes in engine.run(excerpt.frames, Request(excerpt.first, numbers.start, numbers.stop, mask=mask)):
         yield planes, engine.output_layout
 
 
-def render(excerpt: Excerpt, info: VideoInfo, variants: Sequence[Options], backend: Backend) -> Rendered:
+def render(
+    excerpt: Excerpt, info: VideoInfo, variants: Sequence[Options], get_backend: Callable[[], Backend]
+) -> Rendered:
     number, first, frames = excerpt
     numbers = range(max(first, number - LOOP_RADIUS), min(first + len(frames), number + LOOP_RADIUS + 1))
     originals = frames[numbers.start - first : numbers.stop - first]
@@ -56,7 +62,7 @@ def render(excerpt: Excerpt, info: VideoInfo, variants: Sequence[Options], backe
 
     add((planes, info.layout) for planes in originals)
     for options in variants:  # in turn, so that only one engine need fit on the device
-        add(filtered(excerpt, numbers, info, options, backend))
+        add(filtered(excerpt, numbers, info, options, get_backend))
     return rendered
 
 
