@@ -3,11 +3,12 @@ import signal
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import pytest
 
 from tests.video.y4m_files import y4m
-from ungrain.cli import main
+from ungrain.cli import interrupts, main
 
 COPY = ["--strength", "0", "-A", "cpu", "--overwrite", "--quiet"]
 # A job whose thread never comes back to Python, as inside a compiler or a driver.
@@ -55,6 +56,21 @@ def test_a_signal_stops_the_run_and_leaves_no_trace(tmp_path, number):
 def test_a_signal_stops_a_run_that_python_cannot_interrupt(tmp_path):
     assert interrupted(tmp_path, signal.SIGTERM, ("-c", STUCK)) == (128 + signal.SIGTERM, b"ungrain: interrupted\n")
     assert os.listdir(tmp_path) == ["out.y4m"]
+
+
+def test_a_signal_that_arrives_in_a_finalizer_is_not_lost(capsys):
+    class Doomed:
+        def __del__(self):
+            signal.raise_signal(signal.SIGINT)
+
+    def work():
+        Doomed()
+        for _ in range(1000):
+            time.sleep(0.01)
+
+    with mock.patch.object(interrupts.Interrupts, "_watch"), interrupts.Interrupts(), pytest.raises(KeyboardInterrupt):
+        work()
+    assert capsys.readouterr().err == ""
 
 
 def test_a_killed_run_leaves_only_a_hidden_draft_which_the_next_run_clears(tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 import signal
 import socket
@@ -14,6 +15,7 @@ from typing import Any, NoReturn, Self
 from ungrain.cli.messages import say
 
 _GRACE_SECONDS = 1.2
+_FINALIZER_SECONDS = 0.05  # ample for one to return
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
 
 
@@ -38,12 +40,14 @@ class Interrupts:
             for number in _SIGNALS:
                 if not (number != signal.SIGINT and signal.getsignal(number) == signal.SIG_IGN):  # as under nohup
                     self._previous[number] = signal.signal(number, self._raise)
+            self._previous_hook, sys.unraisablehook = sys.unraisablehook, self._raise_again
             threading.Thread(target=self._watch, args=(listening,), name="signals", daemon=True).start()
         return self
 
     def __exit__(self, *error: object) -> None:
         if self._previous:
             signal.set_wakeup_fd(self._previous_fd)
+            sys.unraisablehook = self._previous_hook
             self._alarm.close()
         for number, handler in self._previous.items():
             signal.signal(number, handler)
@@ -63,6 +67,14 @@ class Interrupts:
         if not self._raised:
             self._raised, self._number = True, number
             raise KeyboardInterrupt
+
+    def _raise_again(self, unraisable: sys.UnraisableHookArgs) -> None:
+        """A signal that arrives during a finalizer is raised there, where Python would print it and go on."""
+        if unraisable.exc_type is KeyboardInterrupt:
+            self._raised = False
+            threading.Timer(_FINALIZER_SECONDS, _thread.interrupt_main, [self._number]).start()
+        else:
+            self._previous_hook(unraisable)
 
     def _watch(self, listening: socket.socket) -> None:
         with listening:
