@@ -8,7 +8,9 @@ import pytest
 
 # One cache for all tests and runs, and never the user's. Child processes inherit it.
 _CACHE = Path(__file__).parent.parent / ".pytest_cache" / "ungrain"
-os.environ["UNGRAIN_CACHE"] = os.environ.get("UNGRAIN_TEST_CACHE") or str(_CACHE)
+_chosen = os.environ.get("UNGRAIN_TEST_CACHE", "").strip() or _CACHE
+# Tests change the current folder, so a relative path would scatter caches about.
+os.environ["UNGRAIN_CACHE"] = "off" if str(_chosen).lower() == "off" else str(Path(_chosen).expanduser().absolute())
 for name in ("UNGRAIN_ACCELERATORS", "UNGRAIN_DEVICE", "UNGRAIN_DUMP"):
     os.environ.pop(name, None)
 

@@ -16,10 +16,11 @@ import pytest
 
 from ungrain.runtime._backends.cuda import CudaBackend, CudaDriver
 from ungrain.runtime._backends.rocm import HipDriver, RocmBackend
+from ungrain.runtime._cache import cache_folder
 from ungrain.runtime._convolution.tensor_cores import read_source
 
 _HERE = Path(__file__).parent
-_CACHE = Path(os.environ["UNGRAIN_CACHE"])
+_CACHE = cache_folder() or _HERE.parents[2] / ".pytest_cache" / "ungrain"  # the cache may be off
 
 
 @cache
