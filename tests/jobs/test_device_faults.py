@@ -1,10 +1,12 @@
 """Jobs on a device that cannot compile the real kernels, or that is lost part way."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from tests.jobs.support import names_in, saved_parts, ungrain
+from tests.jobs.support import environment, names_in, saved_parts, ungrain
 from tests.runtime import losing_driver, stand_in
 from tests.video.y4m_files import bodies, y4m
 
@@ -60,3 +62,10 @@ def test_a_device_that_cannot_compile_is_passed_over_with_its_reason(source):
     status, messages = ungrain(source, "out.y4m", "--strength", 0, "-A", "rocm,cpu", launch=REFUSE, **stand_in_gpu())
     assert (status, "rocm is passed over" in messages, "no registers left" in messages) == (0, True, True)
     assert bodies(Path("out.y4m").read_bytes()) == bodies(source.read_bytes())
+
+
+def test_the_library_passes_it_over_too():
+    call = "import numpy, ungrain; print(ungrain.denoise(numpy.ones((8, 8), 'u1'), strength=0).sum())"
+    variables = environment(**stand_in_gpu() | {"UNGRAIN_ACCELERATORS": "rocm,cpu"})
+    result = subprocess.run([sys.executable, "-c", REFUSE + call], env=variables, capture_output=True, text=True)
+    assert (result.stdout, "rocm is passed over" in result.stderr) == ("64\n", True), result.stderr
