@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,11 @@ def backends_present():
     from ungrain.runtime import list_devices
 
     return [(str(info.accelerator), str(info.selector)) for info in reversed(list_devices().devices)]
+
+
+def pytest_runtest_setup(item):
+    if sys.platform == "win32" and item.get_closest_marker("posix"):
+        pytest.skip("needs POSIX")
 
 
 def pytest_generate_tests(metafunc):

@@ -176,6 +176,7 @@ def test_a_reader_that_leaves_ends_the_run_though_the_input_stays_open():
         )
 
 
+@pytest.mark.posix
 def test_a_container_that_outgrows_its_disk_gives_the_cause_and_leaves_nothing():
     assert main(["in.y4m", os.devnull, *COPY]) == 0  # the kernels are now cached, so only the video is written
     Path("in.y4m").write_bytes(y4m(300, 64, 48))
@@ -185,6 +186,7 @@ def test_a_container_that_outgrows_its_disk_gives_the_cause_and_leaves_nothing()
     assert os.listdir() == ["in.y4m"]
 
 
+@pytest.mark.posix
 def test_a_terminal_gets_a_progress_bar():
     ours, theirs = os.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
@@ -203,6 +205,7 @@ def test_a_terminal_gets_a_progress_bar():
         ("in.y4m - 2>&-", 0, ""),
     ],
 )
+@pytest.mark.posix
 def test_a_closed_standard_stream_is_not_confused_with_another_file(files, status, says):
     done = subprocess.run(["sh", "-c", f'exec "$@" {files}', "sh", *UNGRAIN, *COPY], capture_output=True, timeout=60)
     assert (done.returncode, done.stderr.decode(), done.stdout) == (status, says, b"" if status else CLIP)

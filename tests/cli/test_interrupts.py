@@ -48,11 +48,13 @@ def interrupted(folder, number, launch=("-m", "ungrain")):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.posix
 def test_a_signal_stops_the_run_and_leaves_no_trace(tmp_path, number):
     assert interrupted(tmp_path, number) == (-number, b"ungrain: interrupted\n")
     assert os.listdir(tmp_path) == ["out.y4m"]
 
 
+@pytest.mark.posix
 def test_a_signal_stops_a_run_that_python_cannot_interrupt(tmp_path):
     assert interrupted(tmp_path, signal.SIGTERM, ("-c", STUCK)) == (128 + signal.SIGTERM, b"ungrain: interrupted\n")
     assert os.listdir(tmp_path) == ["out.y4m"]
@@ -73,6 +75,7 @@ def test_a_signal_that_arrives_in_a_finalizer_is_not_lost(capsys):
     assert capsys.readouterr().err == ""
 
 
+@pytest.mark.posix
 def test_a_killed_run_leaves_only_a_hidden_draft_which_the_next_run_clears(tmp_path):
     assert interrupted(tmp_path, signal.SIGKILL)[0] == -signal.SIGKILL
     assert len(os.listdir(tmp_path)) == 2

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -19,6 +20,7 @@ from ungrain.jobs.workers.pool import TaskHandle, WorkerPool, attempt
 from ungrain.video.options import EncoderOptions
 
 QUICK, COPY, LOSSLESS = Options(preset="veryfast"), Options(strength=0), EncoderOptions(lossless=True)
+KILLED = int(signal.SIGTERM) if sys.platform == "win32" else -signal.SIGKILL  # the status after DIE_AT
 FLAGS = ["--preset", "veryfast", "--lossless"]
 # The command, with a part for every frame.
 EAGER = (

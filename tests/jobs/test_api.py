@@ -104,6 +104,7 @@ def test_a_header_without_frames_is_no_success(source, target):
         denoise(source, target)
 
 
+@pytest.mark.posix
 def test_an_output_is_replaced_only_when_asked_and_keeps_its_mode(source, target):
     target.write_bytes(b"earlier")
     target.chmod(0o600)

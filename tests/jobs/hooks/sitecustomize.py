@@ -1,6 +1,6 @@
 """Loaded by every process that a test starts. Keeps it on loopback, and kills it at a chosen moment.
 
-DIE_AT is "EVENT SUFFIX COUNT": the process gets SIGKILL just before it opens or renames its COUNT-th such file.
+DIE_AT is "EVENT SUFFIX COUNT": the process is killed just before it opens or renames its COUNT-th such file.
 With DIE_ONCE, a path, only the first process to get that far does.
 """
 
@@ -21,7 +21,7 @@ def hook(event, arguments):
     elif event == EVENT and str(arguments[0]).endswith(SUFFIX):
         seen += 1
         if seen == int(COUNT) and is_first():
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
 
 
 def is_first():

@@ -1,13 +1,13 @@
 import json
 import os
 import shutil
-import signal
 from dataclasses import replace
 
 import pytest
 
 from tests.jobs.support import (
     FLAGS,
+    KILLED,
     InTurn,
     Recorder,
     content,
@@ -41,7 +41,7 @@ def test_a_run_killed_at_several_points_ends_as_a_plain_run_does(film, plain, tm
         "os.rename .partial 1": 130,  # as the output gets its name
     }
     for moment, saved in deaths.items():
-        assert ungrain(*words, DIE_AT=moment)[0] == -signal.SIGKILL
+        assert ungrain(*words, DIE_AT=moment)[0] == KILLED
         assert len(saved_parts(tmp_path)) == saved
         assert not (tmp_path / "out.mkv").exists()
     status, messages = ungrain(*words)

@@ -11,6 +11,7 @@ import pytest
 
 from tests.jobs.support import (
     FLAGS,
+    KILLED,
     content,
     environment,
     names_in,
@@ -77,7 +78,7 @@ def test_a_worker_that_is_killed_costs_only_a_retry(cluster, film, plain, tmp_pa
     words = [film, tmp_path / "out.mkv", *FLAGS, "--cluster", cluster.address, "--report", tmp_path / "report.json"]
     status, messages = ungrain(*words)
     assert status == 0, messages
-    assert doomed.poll() == -signal.SIGKILL
+    assert doomed.poll() == KILLED
     assert content(tmp_path / "out.mkv") == plain
     assert [part["worker"] for part in report_in(tmp_path)["parts"]].count("doomed") == 20
     assert names_in(tmp_path) == ["out.mkv", "report.json"]
@@ -115,6 +116,7 @@ def test_workers_drop_the_job_of_a_command_that_is_killed(cluster, long_clip, tm
     assert len(saved_parts(tmp_path)) < 50_000
 
 
+@pytest.mark.posix
 def test_a_local_cluster_listens_only_on_loopback_and_ctrl_c_ends_it(long_clip, tmp_path):
     with start(long_clip, tmp_path / "out.y4m", "--strength", 0, "--cluster", "local") as process:
         try:

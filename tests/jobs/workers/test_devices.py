@@ -1,9 +1,8 @@
-import signal
 from types import SimpleNamespace
 
 import pytest
 
-from tests.jobs.support import FLAGS, InTurn, Recorder, content, lossless, names_in, report_in, ungrain
+from tests.jobs.support import FLAGS, KILLED, InTurn, Recorder, content, lossless, names_in, report_in, ungrain
 from ungrain import OptionError, UngrainError, denoise_file
 from ungrain._device_spec import DeviceSpec
 from ungrain.cli import main
@@ -30,7 +29,7 @@ def test_work_that_kills_every_worker_is_given_up(film, tmp_path):
         film, tmp_path / "out.mkv", "--strength", 0, "--frames", ":9", *TWO, DIE_AT="open .unfinished 1"
     )
     assert status == 1
-    assert f"died 3 times on the same work (status {-signal.SIGKILL})" in messages
+    assert f"died 3 times on the same work (status {KILLED})" in messages
     assert not names_in(tmp_path)
 
 

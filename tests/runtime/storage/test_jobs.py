@@ -52,6 +52,7 @@ def piped(data, suffix, **options):
 
 @pytest.mark.parametrize("options", [{}, {"frames": "13:41"}, {"depth": 10}], ids=str)
 @pytest.mark.filterwarnings("ignore:y4m output does not keep the chroma siting")
+@pytest.mark.posix
 def test_files_and_pipes_y4m_and_raw_all_give_the_same_bytes(options, monkeypatch):
     clip, options = y4m(70, 33, 25), FAST | options
     Path("in.y4m").write_bytes(clip)
@@ -140,6 +141,7 @@ def test_a_missing_frame_line_is_noticed():
         denoise_file("in.y4m", "out.y4m", strength=0, accelerators="cpu")
 
 
+@pytest.mark.posix
 def test_a_raw_file_that_ends_inside_a_frame_is_damaged():
     Path("in.yuv").write_bytes(data := noise(4 * 6 + 5).tobytes())
     options = {"raw": "2x2:yuv420p:25", "strength": 0, "accelerators": "cpu"}

@@ -1,5 +1,6 @@
 import re
 import socket
+import sys
 
 import pytest
 
@@ -108,7 +109,9 @@ def test_audio_alone_is_no_video(tmp_path):
         copy(tmp_path / "a.mka", tmp_path / "out.mkv")
 
 
-@pytest.mark.parametrize("name", ["a b", "100%d %s", "pipe:1", "-x", "雪の日", "concat:a|b", "\udcff"])
+@pytest.mark.parametrize(
+    "name", ["a b", "100%d %s", "-x", "雪の日", *["pipe:1", "concat:a|b", "\udcff"] * (sys.platform == "linux")]
+)
 def test_any_name_is_just_a_name(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     make(tmp_path / "made.mkv", 2, audio=["aac"]).rename(f"{name}.mkv")

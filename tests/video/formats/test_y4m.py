@@ -19,7 +19,7 @@ def feed(path, data):
         path.write_bytes(data)
 
 
-@pytest.fixture(params=["file", "pipe"])
+@pytest.fixture(params=["file", pytest.param("pipe", marks=pytest.mark.posix)])
 def opened(request, tmp_path):
     """Opens bytes as a file, or as a named pipe."""
 
@@ -191,6 +191,7 @@ def test_any_bytes_give_frames_or_one_clear_line(opened):
     assert outcomes == {0, 1, 2, 3, "error"}
 
 
+@pytest.mark.posix
 def test_a_wait_for_a_silent_pipe_can_be_cancelled(tmp_path):
     os.mkfifo(path := tmp_path / "pipe")
     holder = os.open(path, os.O_RDWR)

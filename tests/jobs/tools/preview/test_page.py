@@ -40,7 +40,7 @@ def larger(folder):
     return folder / "larger.html"
 
 
-@pytest.fixture(scope="module", params=[Chromium, Firefox])
+@pytest.fixture(scope="module", params=[pytest.param(Chromium, marks=pytest.mark.posix), Firefox])
 def browser(request, tmp_path_factory):
     if not request.param.program:
         pytest.skip(f"needs {request.param.__name__}")

@@ -151,8 +151,10 @@ def test_the_three_commands_scale_the_strength_that_was_given(options, flags):
 
 
 @pytest.mark.parametrize(
-    "name", ['<b>"x"&.mkv', "it's $(a) `b`.mkv", "-n.mkv", "two\nlines'.mkv", os.fsdecode(b"\xff.mkv")]
+    "name",
+    ['<b>"x"&.mkv', "it's $(a) `b`.mkv", "-n.mkv", "two\nlines'.mkv", *["\udcff.mkv"] * (sys.platform == "linux")],
 )
+@pytest.mark.posix
 def test_a_shell_reads_the_command_back_as_the_files_name(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     Path(name).touch()
@@ -170,6 +172,7 @@ def test_windows_shells_get_a_name_as_text():
     assert [windows_quoted(name) for name in names] == [names[0], f'"{names[1]}"', '"`$(a)``.mkv"']
 
 
+@pytest.mark.posix
 def test_the_commands_run_one_after_another_from_any_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     film(Path("in.y4m"), 3)
