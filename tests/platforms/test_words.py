@@ -35,6 +35,11 @@ def test_a_pattern_with_too_few_or_too_many_matches_is_named(clips, capsys):
         windows.expand_one("*.y4m")
 
 
-def test_what_powershell_leaves_is_tidied():
+def test_what_the_shells_leave_is_tidied():
     words = ['my folder"', 'x="a"', "~/a.mkv", "~a.mkv"]
-    assert list(map(windows.tidy, words)) == ["my folder", 'x="a"', os.path.expanduser("~") + "/a.mkv", "~a.mkv"]
+    assert windows.tidied([*words, "#", "a comment"]) == [
+        "my folder",
+        'x="a"',
+        os.path.expanduser("~") + "/a.mkv",
+        "~a.mkv",
+    ]

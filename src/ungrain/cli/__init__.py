@@ -41,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it cannot encode every name
             sys.stdout.reconfigure(errors="backslashreplace")
         if sys.platform == "win32":
-            words = list(map(windows.tidy, words))
+            words = windows.tidied(words)
     with Interrupts() as interrupts, warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
         try:

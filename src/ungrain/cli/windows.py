@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -11,7 +12,12 @@ from ungrain._errors import OptionError, UngrainError
 from ungrain.cli.messages import say
 
 
-def tidy(word: str) -> str:
+def tidied(words: Sequence[str]) -> list[str]:
+    """Without a comment, which cmd.exe passes on when a line is pasted into it."""
+    return [_tidy(word) for word in itertools.takewhile(lambda word: word != "#" or os.path.exists(word), words)]
+
+
+def _tidy(word: str) -> str:
     """Expand `~`. Drop the quote that is left where a quoted folder ends in a backslash, as PowerShell completes it."""
     if word.endswith('"') and word.count('"') == 1:
         word = word[:-1]
