@@ -130,7 +130,8 @@ def fit(results: NDArray[np.float32], chroma: NDArray[np.bool_]) -> NDArray[np.f
     variance, texture = chosen[:, :, 1] / weight + _MIN_SIGMA**2, chosen[:, :, 2] / weight
     # Band 0 cannot be read within a frame, and through time it reads every change of light.
     beside = (variance[..., 1] + variance[..., 8]) / 2
-    variance[..., 0] = np.where(in_frame, beside, np.minimum(variance[..., 0], 1.6 * beside))
+    most = beside * np.where(chroma, 5, 1.6)[:, None]  # light changes colour little, and wide blotches do
+    variance[..., 0] = np.where(in_frame, beside, np.minimum(variance[..., 0], most))
     variance[in_frame] = _without_texture(variance[in_frame], chroma[in_frame.nonzero()[0]])
     level = variance.mean(2)
 
