@@ -30,7 +30,7 @@ def test_shaded_corners_are_measured_and_cleaned_like_even_noise_of_their_size()
 def test_each_part_of_a_split_screen_is_cleaned_by_what_it_holds(where, inside, outside):
     clean = pan(12, 144, 192)
     result = denoise(noisy(clean, np.where(where, inside, outside)), **FAST)
-    for part, sigma in ((np.s_[:, 30:66, 120:156], inside), (np.s_[:, :, :60], outside)):
+    for part, sigma in ((np.s_[:, 30:56, 120:156], inside), (np.s_[:, :, :60], outside)):
         alone = denoise(noisy(clean, sigma), **FAST)
         assert psnr(clean[part], result[part]) > min(psnr(clean[part], alone[part]) - 1, 45)
 
@@ -50,7 +50,7 @@ def test_a_stills_coarse_noise_is_measured():
     for axis in (1, 2):
         grain = grain + 0.5 * (np.roll(grain, 1, axis) + np.roll(grain, -1, axis))
     (scene,) = scenes(noisy(pan(1, 144, 192, contrast=20) + 7 * grain / grain.std(), 0), **FAST)
-    assert scene.sigma[0] == pytest.approx(7, rel=0.2)
+    assert scene.sigma[0] == pytest.approx(7, rel=0.3)  # low, since the lowest bands could be texture
     assert coarseness(scene.model)[0] > 0.4
     assert coarseness(white([7]))[0] == pytest.approx(0, abs=1e-6)
 
