@@ -1,64 +1,47 @@
-"""Fit the gains on clean 4:2:0 clips of at least 256x256 pixels and 14 frames, and write them into the source tree.
+"""Make training data from a folder of clean pictures and clips, and train all of ungrain's weights on it.
 
-    python -m fitting anime.mkv calendar.mkv rafting.mkv
+    python -m fitting PICTURES --minutes 20
 
-Each gain is fitted where a preset first uses it, on what the passes before it really produce.
+The gains of the collaborative filter come first, since the U-Nets learn from what it leaves. The results replace the
+weights in the source tree. docs/model-card.md has the recipe.
 """
 
 from __future__ import annotations
 
 import argparse
-import json
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 
-from fitting import clips, train
-from fitting.model import Shape
-from ungrain.filters.collaborative import gain
-from ungrain.filters.collaborative.presets import PRESET_TABLE, Preset
-
-_SHARED = ("band", "band_total", "ac_total", "level", "chroma", "members")
-_NOISY = ("own", "near", "wide", "ac", "dc_near")
-_MORE = ("dc", "ac_near", "frequency")
-_GUIDED = ("guide_total", "guide_own", "guide_near", "residual")
-_LARGE_GUIDED = Shape((*_SHARED, *_GUIDED, *_NOISY, *_MORE, "guide_wide", "slower"), (16,), (16,), outputs=2)
-
-SHAPES = {
-    "first-small": Shape((*_SHARED, *_NOISY), (6,), (4,)),
-    "first-large": Shape((*_SHARED, *_NOISY, *_MORE), (16,), (12,)),
-    "second-small": Shape((*_SHARED, *_GUIDED, "near", "ac", "frequency"), (10,), (6,), outputs=2),
-    "second-large": _LARGE_GUIDED,
-    "third": _LARGE_GUIDED,
-}
-STARTS_FROM = {"third": "second-large"}
-FOLDER = Path(gain.__file__).with_name("gains")
+from fitting.data.pictures import Material
+from fitting.gains import fit
+from fitting.network.train import Recipe, train
+from fitting.network.unet import SIZES
+from ungrain.filters.neural import weights
 
 
-def preset_ending_in(name: str) -> Preset:
-    """With at most four grids, one of each kind, so that a sample of a thousand groups spans a useful region."""
-    for preset in PRESET_TABLE.values():
-        for number, stage in enumerate(preset.passes):
-            if stage.gain == name:
-                return replace(preset, passes=(*preset.passes[:number], replace(stage, grids=min(stage.grids, 4))))
-    raise LookupError(f"no preset uses {name}")
-
-
-def main() -> None:
+def main(words: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("clips", type=Path, nargs="+")
-    parser.add_argument("--only", nargs="+", choices=SHAPES, default=list(SHAPES))
-    parser.add_argument("--pairs", type=int, default=240, help="noisy clips to make (default 240)")
-    parser.add_argument("--steps", type=int, default=2500)
-    arguments = parser.parse_args()
-    footage = [clips.read(path) for path in arguments.clips]
-    for name in arguments.only:
-        preset = preset_ending_in(name)
-        grids = preset.passes[-1].grids
-        data = train.gather(preset, footage, range(arguments.pairs), min(384 * grids, 1024))
-        start = json.loads((FOLDER / f"{STARTS_FROM[name]}.json").read_text()) if name in STARTS_FROM else None
-        model = train.train(SHAPES[name], data, arguments.steps, max(8 // grids, 4), start)
-        (FOLDER / f"{name}.json").write_text(json.dumps(model.as_json()) + "\n")
-        print(f"{name}: {train.evaluate(model, data[:512]):.3f} dB on its own samples", flush=True)
+    add, names = parser.add_argument, [*fit.SHAPES, *SIZES]
+    add("pictures", type=Path)
+    add("--only", nargs="+", choices=names, default=names, help="the gains and U-Nets to train")
+    add("--seed", type=int, default=0)
+    add("--minutes", type=float, default=20, help="for the U-Nets, which train together (default 20)")
+    add("--steps", type=int, help="end the U-Nets' training after this many steps, if that comes first")
+    add("--checkpoint", type=Path, default=Path("build/checkpoint.pt"), help="if it exists, the run goes on from it")
+    add("--gain-pairs", type=int, default=240, help="noisy clips to make for each gain (default 240)")
+    add("--gain-steps", type=int, default=2500)
+    add("--networks", type=Path, default=weights.FOLDER, help="the folder for the U-Nets' weights")
+    add("--quick", action="store_true", help="tiny clips and batches, to try the U-Nets' training on a CPU")
+    arguments = parser.parse_args(words)
+
+    materials = Material.read(arguments.pictures)
+    if not arguments.checkpoint.exists():  # or the gains were done before it
+        for name in (each for each in fit.SHAPES if each in arguments.only):
+            fit.fit(name, materials[0], arguments.gain_pairs, arguments.gain_steps, arguments.seed)
+    if shapes := {name: shape for name, shape in SIZES.items() if name in arguments.only}:
+        sizes = {"side": 64, "crop": 48, "batch": 4, "held_out": 2} if arguments.quick else {}
+        recipe = Recipe(arguments.minutes, arguments.steps, arguments.seed, **sizes)
+        train(shapes, materials, recipe, arguments.checkpoint, arguments.networks)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Fits the weights of NL-means: python -m fitting.nlmeans CLEAN_CLIP...
+"""Fits the weights of NL-means: python -m fitting.nlmeans PICTURES
 
 Prints the constants for src/ungrain/filters/nlmeans/settings.py.
 """
@@ -12,7 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fitting import clips
+from fitting.data.colour import Clip, to_bytes
+from fitting.data.draws import Draws
+from fitting.data.pairs import SIDE, stationary_pair
+from fitting.data.pictures import Material
 from ungrain._format import Layout
 from ungrain.filters.analysis.analysis import Analysis
 from ungrain.filters.core.planes import planes_of
@@ -26,9 +29,9 @@ from ungrain.filters.transfer.pack import Pack
 from ungrain.filters.transfer.unpack import REFERENCE, Unpack
 from ungrain.runtime import open_backend
 
-Pairs = Sequence[tuple[clips.Clip, clips.Clip]]
+Pairs = Sequence[tuple[Clip, Clip]]
 
-_LAYOUT = Layout(clips.SIDE, clips.SIDE, "yuv", 8, (1, 1))
+_LAYOUT = Layout(SIDE, SIDE, "yuv", 8, (1, 1))
 _UNGUIDED = ("sharpness", "floor", "tile_sharpness", "tile_floor", "falloff", "moved_falloff")
 
 
@@ -80,11 +83,12 @@ class Trial:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("clips", nargs="+", type=Path)
+    parser.add_argument("pictures", type=Path)
     parser.add_argument("--pairs", type=int, default=15)
     arguments = parser.parse_args()
-    footage = [clips.read(path) for path in arguments.clips]
-    pairs = [clips.pair(footage[seed % len(footage)], seed) for seed in range(arguments.pairs)]
+    material, _ = Material.read(arguments.pictures)
+    made = (stationary_pair(material, SIDE, Draws(seed)) for seed in range(arguments.pairs))
+    pairs = [([to_bytes(plane) for plane in each.clean], each.noisy) for each in made]
     for name, algorithm, names in (
         ("CLASSIC", "nlmeans", ("sharpness",)),
         ("HQ", "nlmeans-hq", _UNGUIDED),

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fitting.clips import through_x264
+from fitting.data.codecs import round_trip
 from tests.filters.clips import denoise, noisy, pan, psnr, scenes, texture
 
 
@@ -179,5 +179,5 @@ def test_faint_noise_that_a_codec_has_thinned_is_not_underrated():
     for axis in (1, 2):
         grain = grain + 0.5 * (np.roll(grain, 1, axis) + np.roll(grain, -1, axis))
     chroma = np.full((14, 64, 96), 128, np.uint8)
-    coded = through_x264([noisy(clean + 4 * grain / grain.std(), 0), chroma, chroma], crf=22)[0]
+    coded = round_trip([noisy(clean + 4 * grain / grain.std(), 0), chroma, chroma], "libx264", {"crf": "22"})[0]
     assert scenes(coded)[0].sigma[0] == pytest.approx(np.std(coded - clean), rel=0.2)

@@ -21,3 +21,9 @@ WEIGHT = 1
 
 # In 8-bit units. Each tile's total change is rounded to a sixteenth, and is shared among few pixels in a tiny frame.
 MEAN_CHANGE = 1 / 32
+
+# In sixteenths of a pixel. A vector is rounded to those, from a quotient that a shader may round coarsely.
+VECTOR = 0.51
+
+# In steps of the network's fixed point, each 1/128 of an 8-bit step: rounding, and float32's error in 16 taps.
+NETWORK_INPUT = 0.53

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fitting import nlmeans
-from fitting.capture import Recorder
+from fitting.gains.capture import Recorder
 from tests.filters.support import footage
 from ungrain.filters.collaborative.presets import PRESET_TABLE
 from ungrain.filters.options import Options
@@ -20,9 +20,9 @@ def pair(side, frames):
 
 def test_the_shipped_gain_scores_on_what_was_recorded_and_a_few_steps_fit_a_new_one():
     pytest.importorskip("torch")
-    from fitting import samples, train
-    from fitting.__main__ import FOLDER, SHAPES
-    from fitting.model import Pass
+    from fitting.gains import samples, train
+    from fitting.gains.fit import FOLDER, SHAPES
+    from fitting.gains.model import Pass
     from ungrain.filters.collaborative.gain import Gain
 
     clean, noisy = pair(96, 9)
@@ -41,5 +41,5 @@ def test_the_shipped_gain_scores_on_what_was_recorded_and_a_few_steps_fit_a_new_
 
 
 def test_a_trial_of_nlmeans_scores_the_weights_that_it_is_given():
-    trial = nlmeans.Trial(Options(algorithm="nlmeans"), [pair(256, 1)])
+    trial = nlmeans.Trial(Options(algorithm="nlmeans-hq"), [pair(256, 3)])
     assert trial.score(trial.stored) > trial.score(trial.stored._replace(sharpness=100)) + 2

@@ -15,7 +15,7 @@ SMALLEST = Shape((16, 16, 16, 16), encoder=(0, 0, 0, 0), decoder=(0, 0, 0))
 
 def test_matches_pytorch(backend, tmp_path):
     torch = pytest.importorskip("torch")
-    from fitting.unet import UNet as Twin
+    from fitting.network.unet import UNet as Twin
 
     random_weights(SHAPE).save(tmp_path / "first.npz")
     twin, inputs = Twin.load(tmp_path / "first.npz"), random_inputs(2, 24, 16)

@@ -44,12 +44,12 @@ def _windowed(taps: list[Value]) -> Value:
     return total
 
 
-def _gain(noisy_scale: Value, estimate_scale: Value) -> Value:
+def scale_ratio(noisy_scale: Value, estimate_scale: Value) -> Value:
     """A shader's division is inexact, but for powers of two: it can miss 1 where the scales are equal."""
     return lanes.where(noisy_scale == estimate_scale, 1.0, noisy_scale / estimate_scale)
 
 
-def _in_flat_run(frames: Frames, index: Value) -> list[Value]:
+def in_flat_run(frames: Frames, index: Value) -> list[Value]:
     """For each row of a tile: which pixels lie in a line of 17 equal ones, as in a black bar and never in noise."""
     column = {dy: frames.memory.row(index + frames.stride * dy) for dy in range(-BORDER, PATCH + BORDER)}
     flat = []
@@ -113,10 +113,10 @@ def resolve(
         moves.append(lanes.where(weight < _MAX_WEIGHT, total.to_float() / lanes.fma(weight, CHANGE_SCALE, 1e-3), 0.0))
     sums.store_patch(at, [lanes.lane() & 0] * PATCH)
     if last:
-        moves = [lanes.where(flat, 0.0, move) for flat, move in zip(_in_flat_run(source, noisy_at), moves, strict=True)]
+        moves = [lanes.where(flat, 0.0, move) for flat, move in zip(in_flat_run(source, noisy_at), moves, strict=True)]
 
     target, before = Frames(estimates, estimate_descriptor, estimate_element), source.patch(noisy_at)
-    gain, step = _gain(noisy_scale, estimate_scale), 1.0 / estimate_scale
+    gain, step = scale_ratio(noisy_scale, estimate_scale), 1.0 / estimate_scale
     values = [lanes.fma(move, step, each.to_float() * gain) for each, move in zip(before, moves, strict=True)]
     target.store_patch(target.index(frame, x, y), [to_stored(value, estimate_element) for value in values])
     if last:
@@ -179,7 +179,11 @@ def finish(
             Frames(noisy, noisy_descriptor, noisy_element),
             Frames(estimates, estimate_descriptor, estimate_element),
         )
-        at, gain, mean = target.index(frame, x, y), _gain(noisy_scale, estimate_scale), means[frame] / estimate_scale
+        at, gain, mean = (
+            target.index(frame, x, y),
+            scale_ratio(noisy_scale, estimate_scale),
+            means[frame] / estimate_scale,
+        )
         rows = []
         for before, after in zip(source.patch(source.index(frame, x, y)), target.patch(at), strict=True):
             value = after.to_float()

@@ -1,4 +1,4 @@
-"""Runs a U-Net on the device. `fitting/unet.py` is the same network in PyTorch."""
+"""Runs a U-Net on the device. `fitting/network/unet.py` is the same network in PyTorch."""
 
 from __future__ import annotations
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from ungrain._errors import UngrainError
 INPUT_CHANNELS = 48
 OUTPUT_CHANNELS = 8
 LEVELS = 4  # each is half the size of the one before
+
+FOLDER = Path(__file__).with_name("networks")
 
 _FORMAT = 1
 
@@ -69,3 +72,8 @@ class Weights:
         if (version := arrays.pop("format", None)) != _FORMAT:
             raise UngrainError(f"{path} holds weights of format {version}, and this release reads format {_FORMAT}")
         return cls(Shape(*(tuple(arrays.pop(field).tolist()) for field in Shape._fields)), arrays)
+
+
+@cache
+def shipped(size: str) -> Weights:
+    return Weights.load(FOLDER / f"{size}.npz")

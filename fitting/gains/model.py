@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from fitting.samples import WINDOW_2D, Sample, inverse
+from fitting.gains.samples import WINDOW_2D, Sample, inverse
 from ungrain.filters.collaborative.gain import ENERGY_FLOOR, LEVELS, MEAN_ENERGY, PLAIN_INPUTS, WEIGHT_OCTAVES
 
 _ONLY_AC = {"dc", "dc_near", "slower", "band"}

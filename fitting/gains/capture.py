@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fitting.clips import SIDE, Clip
+from fitting.data.colour import Clip
 from ungrain._format import Layout
 from ungrain.filters.analysis.analysis import Analysis
 from ungrain.filters.analysis.tracks import MAX_RADIUS, MEMBERS, PatchGrid
@@ -52,7 +52,7 @@ class _RecordingPass(CollaborativePass):
 
 
 class Recorder:
-    def __init__(self, preset: Preset, side: int = SIDE) -> None:
+    def __init__(self, preset: Preset, side: int) -> None:
         layout = Layout(side, side, "yuv", 8, (1, 1))
         noisy = guides = Unpack(layout, planes_of(layout)).output
         analysis, strengths = Analysis(noisy, preset.motion_rounds), dict.fromkeys(range(len(noisy)), 1.0)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from fitting.capture import Seen
-from fitting.clips import Clip
+from fitting.data.colour import Clip
+from fitting.gains.capture import Seen
 from ungrain.filters.analysis.noise_kernels import REGIONS
 from ungrain.filters.analysis.noise_model import CURVE_START, CURVE_STEP, MAP, SHARES_START
 from ungrain.filters.collaborative.aggregate import WINDOW

@@ -2,47 +2,38 @@
 
 from __future__ import annotations
 
-import multiprocessing
-import os
-from concurrent.futures import ProcessPoolExecutor
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 
-from fitting import clips, samples
-from fitting.capture import Recorder
-from fitting.model import Pass, Shape
-from fitting.samples import Sample
+from fitting.data.draws import Draws
+from fitting.data.pairs import SIDE, stationary_pair
+from fitting.data.pictures import Material
+from fitting.gains import samples
+from fitting.gains.capture import Recorder
+from fitting.gains.model import Pass, Shape
+from fitting.gains.samples import Sample
+from fitting.parallel import in_parallel
 from ungrain.filters.collaborative.presets import Preset
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _PLANES = (0, 0, 0, 0, 0, 0, 1, 2)  # the score weighs luma 6 to 1 to 1
 
 
-def _gather_some(preset: Preset, footage: list[clips.Clip], seeds: range, groups: int) -> list[list[np.ndarray]]:
-    torch.set_num_threads(1)
-    record, found = Recorder(preset), []
-    for seed in seeds:
-        clean, noisy = clips.pair(footage[seed % len(footage)], seed)
-        seen, random = record(noisy), np.random.default_rng(seed)
-        found += [samples.cut(seen[plane], clean, noisy, plane, groups, random) for plane in _PLANES]
-    return [[part.numpy() for part in sample] for sample in found]
+def gather(preset: Preset, material: Material, pairs: int, groups: int, seed: int) -> list[Sample]:
+    """Samples for the preset's last pass, eight from each pair."""
+    recorder = cache(lambda: Recorder(preset, SIDE))  # made in each worker
 
+    def make(number: int) -> list[Sample]:
+        draws = Draws(number, 2, seed)
+        _, clean, noisy, _ = stationary_pair(material, SIDE, draws)
+        seen = recorder()(noisy)
+        return [samples.cut(seen[plane], clean, noisy, plane, groups, draws.generator) for plane in _PLANES]
 
-def _stay_on_one_core(cores: multiprocessing.Queue[int]) -> None:
-    os.sched_setaffinity(0, {cores.get()})
-
-
-def gather(preset: Preset, footage: list[clips.Clip], seeds: range, groups: int) -> list[Sample]:
-    """Samples for the recipe's last pass, eight from each seed."""
-    context, workers = multiprocessing.get_context("spawn"), len(os.sched_getaffinity(0))
-    cores = context.Queue()
-    for core in os.sched_getaffinity(0):
-        cores.put(core)
-    with ProcessPoolExecutor(workers, context, _stay_on_one_core, (cores,)) as pool:
-        parts = [pool.submit(_gather_some, preset, footage, seeds[at::workers], groups) for at in range(workers)]
-        return [Sample(*(torch.from_numpy(x).to(DEVICE) for x in each)) for part in parts for each in part.result()]
+    made = in_parallel(make, range(pairs))
+    return [Sample(*(part.to(DEVICE, copy=True) for part in sample)) for some in made for sample in some]
 
 
 def _joined(batch: list[Sample]) -> Sample:
@@ -65,9 +56,11 @@ def evaluate(model: Pass, data: list[Sample]) -> float:
         return float(torch.stack([_psnr(model, data[at : at + 8]) for at in range(0, len(data), 8)]).mean())
 
 
-def train(shape: Shape, data: list[Sample], steps: int, batch: int, start: dict[str, Any] | None = None) -> Pass:
-    torch.manual_seed(0)
-    random = np.random.default_rng(0)
+def train(
+    shape: Shape, data: list[Sample], steps: int, batch: int, start: dict[str, Any] | None = None, seed: int = 0
+) -> Pass:
+    torch.manual_seed(seed)
+    random = np.random.default_rng(seed)
     model = Pass(shape, _joined(data[:: len(data) // 23 or 1])).to(DEVICE)
     if start:
         model.load(start)

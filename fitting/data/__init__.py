@@ -1,0 +1,1 @@
+"""Makes training pairs: clean scenes from pictures, and the noise of sensors, film and codecs."""

@@ -1,0 +1,1 @@
+"""Fits the MLPs that give the collaborative filter its shrinkage gains."""

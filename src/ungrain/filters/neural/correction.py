@@ -1,0 +1,94 @@
+"""The kernel that adds the network's correction to one plane's estimate."""
+
+from __future__ import annotations
+
+from ungrain import lanes
+from ungrain.filters.collaborative.aggregate import in_flat_run, scale_ratio
+from ungrain.filters.core.bands import total
+from ungrain.filters.core.rings import PATCH, Frames, locate, to_stored
+from ungrain.filters.neural.tensors import CORRECTION_UNIT, MIDDLE
+from ungrain.filters.neural.weights import OUTPUT_CHANNELS
+from ungrain.lanes import LANES, Float, Int, Memory, Value
+
+# A line of equal pixels is a bar, a title or a clipped highlight, unless a codec flattened noise there. So it stays
+# as it was where it is black, white or neutral, or where the network would change it by less than this.
+_BLACK, _WHITE, _SLIGHT = 17.5, 234.5, 1.0
+
+
+def _taps(position: Value, shift: int, length: Value) -> list[tuple[Value, Value | float]]:
+    """The places in the tensor, with their weights, from which a chroma sample is interpolated along one axis."""
+    taps: list[tuple[Value, Value | float]] = [(position, 1.0)]
+    if shift == 0:
+        taps = [(position >> 1, 0.75), ((position >> 1) + (position & 1) * 2 - 1, 0.25)]
+    elif shift == 2:
+        taps = [(position * 2, 0.5), (position * 2 + 1, 0.5)]
+    return [(lanes.clamp(place, 0, length - 1), weight) for place, weight in taps]
+
+
+@lanes.kernel
+def add_correction(
+    top: Int,
+    columns: Int,
+    count: Int,
+    outputs: Memory,
+    tensor_width: Int,
+    tensor_height: Int,
+    pictures: Int,
+    channel: Int,
+    shares: Memory,
+    skipped: Int,
+    noisy: Memory,
+    noisy_cursor: Int,
+    noisy_scale: Float,
+    estimates: Memory,
+    estimate_cursor: Int,
+    estimate_scale: Float,
+    offset: Float,
+    refined: Memory,
+    refined_cursor: Int,
+    refined_scale: Float,
+    *,
+    noisy_element: str,
+    estimate_element: str,
+    refined_element: str,
+    shift: tuple[int, int],
+    luma: bool,
+) -> None:
+    """Store a tile of the estimate plus its frame's share of the correction. Frames count as in `gather_inputs`."""
+    column, row, picture = locate(top, columns, count)
+    x, y, frame, lane = column * PATCH, row * PATCH, picture + skipped, lanes.lane()
+
+    def start(line: Value, phase: int = 0) -> Value:
+        return ((line * pictures + picture) * OUTPUT_CHANNELS + channel + phase) * tensor_width
+
+    def correction(dy: int) -> Value:
+        if luma:
+            rows = (outputs.row(start((y + dy) >> 1, dy % 2 * 2 + odd) + (x >> 1)) for odd in (0, 1))
+            return lanes.where(
+                (lane & 1) == 0, *(lanes.permute(each, [at // 2 for at in range(LANES)]) for each in rows)
+            )
+        lines = [(start(line), weight) for line, weight in _taps(y + dy, shift[1], tensor_height)]
+        if shift[0] == 1:
+            return total([outputs.row(at + x) * weight for at, weight in lines])
+        places = _taps(x + lane, shift[0], tensor_width)
+        return total([outputs[at + place] * (weight * share) for at, weight in lines for place, share in places])
+
+    source, guide = Frames(noisy, noisy_cursor, noisy_element), Frames(estimates, estimate_cursor, estimate_element)
+    target, noisy_at = Frames(refined, refined_cursor, refined_element), source.index(frame, x, y)
+    before = [each.to_float() * scale_ratio(noisy_scale, refined_scale) for each in source.patch(noisy_at)]
+    guessed = [
+        each.to_float() * scale_ratio(estimate_scale, refined_scale) for each in guide.patch(guide.index(frame, x, y))
+    ]
+    gain, at = shares[frame] * CORRECTION_UNIT / refined_scale, target.index(frame, x, y)
+    after = [lanes.fma(correction(dy), gain, each) for dy, each in enumerate(guessed)]
+    target.store_patch(at, [to_stored(each, refined_element) for each in after])
+
+    # The collaborative filter has left every such line exactly as it was, so most tiles need no search for them.
+    unchanged = total([lanes.where(a == b, 1, 0) for a, b in zip(before, guessed, strict=True)])
+    with lanes.when(lanes.max_across(unchanged) > 0):
+        kept = []
+        for flat, old, new in zip(in_flat_run(source, noisy_at), before, after, strict=True):
+            level = lanes.fma(old, refined_scale, offset)
+            plain = (level < _BLACK) | (level > _WHITE) if luma else abs(level - MIDDLE) < 0.5
+            kept.append(lanes.where(flat & (plain | (abs(new - old) * refined_scale < _SLIGHT)), old, new))
+        target.store_patch(at, [to_stored(each, refined_element) for each in kept])

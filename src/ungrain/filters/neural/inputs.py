@@ -1,0 +1,201 @@
+"""The kernel that fills the network's inputs from one plane: warping, differencing and going to half size."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ungrain import lanes
+from ungrain.filters.analysis.matching import Point
+from ungrain.filters.analysis.noise_model import MODEL_FLOATS, local_sigma
+from ungrain.filters.analysis.tracks import group_index
+from ungrain.filters.core.rings import PATCH, Frames, locate, mirrored
+from ungrain.filters.neural import tensors
+from ungrain.filters.neural.alignment import FRACTION_BITS, TABLE_WORDS
+from ungrain.filters.neural.weights import INPUT_CHANNELS
+from ungrain.lanes import LANES, Float, Int, Local, Memory, Value
+
+ROWS = PATCH // 2  # of the tensor that a unit fills. It covers two blocks of luma, side by side.
+MARGIN = 6 * PATCH  # rows of luma beyond a vector's: the padding, its mirror image, and the taps
+
+_SHARPNESS = -0.6  # of Keys' cubic. Its usual -0.5 softens detail that the network could use.
+_SIGMA_FLOOR, _SIGMA_OCTAVE = 0.25, 2.0  # the input is log2(sigma + floor) less this, so 0 for typical noise
+
+
+def _cubic(fraction: Value) -> list[Value]:
+    rest = 1.0 - fraction
+    outer = [fraction * rest * _SHARPNESS * each for each in (rest, fraction)]
+    second = lanes.fma(lanes.fma(fraction, _SHARPNESS + 2, -_SHARPNESS - 3), fraction * fraction, 1.0)
+    return [outer[0], second, 1.0 - second - outer[0] - outer[1], outer[1]]
+
+
+def _filtered(values: Sequence[Value], taps: Sequence[Value]) -> Value:
+    result = values[0].to_float()
+    if taps:
+        result *= taps[0]
+        for value, tap in zip(values[1:], taps[1:], strict=True):
+            result = lanes.fma(value.to_float(), tap, result)
+    return result
+
+
+class _Source:
+    """A ring, mirrored beyond the picture's edges, in 8-bit units less its offset."""
+
+    def __init__(self, frames: Frames, scale: Value, size: Point, branching: bool) -> None:
+        self._frames, self._scale, self._size, self._branching = frames, scale, size, branching
+
+    def block(self, frame: Value, corner: Point, rows: int) -> list[Value]:
+        return [each * self._scale for each in self._rows(frame, corner, rows, [])]
+
+    def warped(self, frame: Value, corner: Point, rows: int, vector: Point, shift: tuple[int, int]) -> list[Value]:
+        """`vector` is luma's, and `shift` the plane's subsampling."""
+        bits = [FRACTION_BITS + each for each in shift]
+        whole = Point(*((each >> by) - 1 for each, by in zip(vector, bits, strict=True)))
+        taps_x, taps_y = (
+            _cubic((each & ((1 << by) - 1)).to_float() * 2.0**-by) for each, by in zip(vector, bits, strict=True)
+        )
+        lines = self._rows(frame, corner.plus(whole), rows + 3, [tap * self._scale for tap in taps_x])
+        return [_filtered(lines[dy : dy + 4], taps_y) for dy in range(rows)]
+
+    def _rows(self, frame: Value, corner: Point, count: int, taps: Sequence[Value]) -> list[Value]:
+        frames, reach = self._frames, range(len(taps) or 1)
+        first = frames.start(frame)
+
+        def start(dy: Value | int) -> Value:
+            return first + mirrored(corner.y + dy, self._size.y) * frames.stride
+
+        def gatherer() -> Callable[[Value], Value]:
+            folded = [mirrored(corner.x + lanes.lane() + tap, self._size.x) for tap in reach]
+            return lambda at: _filtered([frames.memory[at + each] for each in folded], taps)
+
+        if not self._branching:
+            return list(map(gatherer(), map(start, range(count))))
+        rows, inside = Local(count), (corner.x >= 0) & (corner.x + (LANES + reach[-1]) <= self._size.x)
+        with lanes.when(inside):
+            for row in range(count):
+                at = start(row) + corner.x
+                rows[row] = _filtered([frames.memory.row(at + tap) for tap in reach], taps)
+        with lanes.when(~inside):
+            gather = gatherer()
+            for dy in lanes.loop(count):
+                rows[dy] = gather(start(dy))
+        return [rows[row] for row in range(count)]
+
+
+def _halved(blocks: Sequence[Sequence[Value]], shift: tuple[int, int], phases: int) -> list[list[Value]]:
+    """From a plane's blocks to `ROWS` rows of each channel: luma's four phases, or chroma at half luma's size."""
+    if shift[0] == 0:
+        left = lanes.lane() < LANES // 2
+        orders = [[2 * lane % LANES + odd for lane in range(LANES)] for odd in (0, 1)]
+        columns = [
+            [lanes.where(left, lanes.permute(a, order), lanes.permute(b, order)) for a, b in zip(*blocks, strict=True)]
+            for order in orders
+        ]
+        if phases == 4:
+            return [rows[odd::2] for odd in (0, 1) for rows in columns]
+        rows = [(even + odd) * 0.5 for even, odd in zip(*columns, strict=True)]
+    elif shift[0] == 1:
+        rows = list(blocks[0])
+    else:
+        rows = [lanes.permute(each, [lane // 2 for lane in range(LANES)]) for each in blocks[0]]
+    if shift[1] == 0:
+        return [[(upper + lower) * 0.5 for upper, lower in zip(rows[::2], rows[1::2], strict=True)]]
+    return [[rows[dy >> (shift[1] - 1)] for dy in range(ROWS)]]
+
+
+@lanes.kernel
+def gather_inputs(
+    top: Int,
+    columns: Int,
+    count: Int,
+    table: Memory,
+    vectors: Memory,
+    vector_columns: Int,
+    vector_rows: Int,
+    batch: Int,
+    skipped: Int,
+    models: Memory,
+    model: Int,
+    planes: Int,
+    brightness: Memory,
+    brightness_cursor: Int,
+    noisy: Memory,
+    noisy_cursor: Int,
+    noisy_scale: Float,
+    estimates: Memory,
+    estimate_cursor: Int,
+    estimate_scale: Float,
+    offset: Float,
+    width: Int,
+    height: Int,
+    inputs: Memory,
+    pictures: Int,
+    first_channel: Int,
+    *,
+    noisy_element: str,
+    estimate_element: str,
+    shift: tuple[int, int],
+    luma: bool,
+    gray: bool,
+    branching: bool,
+) -> None:
+    """Fill this plane's channels, as `tensors` lists them, in 8x4 places of the tensor.
+
+    Frames count from the first of the `batch` that the tables describe, of which this launch has `skipped` some.
+    `branching` spares a CPU the loads by lane, except at the edges.
+    """
+    column, row, picture = locate(top, columns, count)
+    frame, size, words = picture + skipped, Point(width, height), table.view("int32")
+    channels = tensors.CHANNELS[0 if luma else 1]
+    sources = _Source(Frames(noisy, noisy_cursor, noisy_element), noisy_scale, size, branching)
+    guesses = _Source(Frames(estimates, estimate_cursor, estimate_element), estimate_scale, size, branching)
+    rows, tensor, pitch = PATCH >> shift[1], inputs.view("uint16"), columns * LANES
+    corners = [Point((column * 2 * PATCH >> shift[0]) + dx, row * rows) for dx in range(0, 16 >> shift[0], PATCH)]
+    cells = [
+        Point(lanes.minimum(column * 2 + dx, vector_columns - 1), lanes.minimum(row, vector_rows - 1)) for dx in (0, 1)
+    ]
+    origin = (row * ROWS * pictures + picture) * INPUT_CHANNELS * pitch + column * LANES
+
+    def store(channel: Value | int, values: Sequence[Value], unit: float = 1.0) -> None:
+        for dy, value in enumerate(values):
+            fixed = lanes.clamp(lanes.fma(value, tensors.ONE / unit, tensors.ZERO), 0.0, 65535.0).round()
+            tensor.store_row(origin + (dy * INPUT_CHANNELS * pictures + first_channel + channel) * pitch, fixed)
+
+    def store_picture(number: Value | int, blocks: Sequence[Sequence[Value]], unit: float) -> None:
+        for phase, values in enumerate(_halved(blocks, shift, channels.phases)):
+            store(number * channels.phases + phase, values, unit)
+
+    own = [guesses.block(frame, corner, rows) for corner in corners]
+
+    def store_difference(number: Value | int, blocks: Sequence[Sequence[Value]]) -> None:
+        differences = [[a - b for a, b in zip(*pair, strict=True)] for pair in zip(blocks, own, strict=True)]
+        store_picture(number, differences, tensors.DIFFERENCE_UNIT)
+
+    def store_neighbours(source: _Source, number: int, first: int, how_many: int) -> None:
+        for step in lanes.loop(how_many):
+            other, blocks = frame + words[frame * TABLE_WORDS + first + step], []
+            for corner, cell in zip(corners, cells, strict=False):
+                word = vectors.view("int32")[group_index(*cell, frame, vector_columns, batch) + first + step]
+                blocks.append(source.warped(other, corner, rows, Point.unpacked(word), shift))
+            store_difference(number + step, blocks)
+
+    centred = [[lanes.clamp(each + offset, 0.0, 255.0) - tensors.MIDDLE for each in block] for block in own]
+    store_picture(0, centred, tensors.PICTURE_UNIT)
+    store_difference(1, [sources.block(frame, corner, rows) for corner in corners])
+    store_neighbours(sources, 2, 0, channels.noisy_neighbours)
+    store_neighbours(guesses, 2 + channels.noisy_neighbours, tensors.NOISY_NEIGHBOURS, tensors.ESTIMATE_NEIGHBOURS)
+
+    # The table of models ends with a row for each frame's coarseness.
+    levels, cell = Frames(brightness, brightness_cursor), cells[0].unless(lanes.lane() >= LANES // 2, cells[1])
+    place = [
+        (each.to_float() + 0.5) / cells_a_side.to_float()
+        for each, cells_a_side in zip(cell, (vector_columns, vector_rows), strict=True)
+    ]
+    level = levels.memory[levels.index(frame, *cell)].to_float()
+    sigma = local_sigma(models, (frame * planes + model) * MODEL_FLOATS, level, *place)
+    octaves = lanes.fma((sigma + _SIGMA_FLOOR).bits().to_float(), 2.0**-23, -127 - _SIGMA_OCTAVE)  # a rough log2
+    store(channels.sigma - channels.first, [octaves] * ROWS, 2.0)
+    if luma:
+        store(tensors.COARSENESS, [models[(batch * planes) * MODEL_FLOATS + frame * planes + model]] * ROWS)
+    if gray:
+        for channel in lanes.loop(tensors.CHANNELS[1].first, INPUT_CHANNELS):
+            store(channel, [octaves * 0.0] * ROWS)

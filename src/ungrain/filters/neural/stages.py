@@ -1,0 +1,208 @@
+"""The stages that give a network its inputs, and that refine the collaborative filter's estimate with its answer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ungrain.filters.analysis.analysis import Analysis
+from ungrain.filters.analysis.noise_model import MODEL_FLOATS, coarseness, overall_sigma
+from ungrain.filters.analysis.tracks import GRID_BYTES, MEMBERS, Matching, PatchGrid, Tracker, grid_table
+from ungrain.filters.core.launcher import Grid, Launcher
+from ungrain.filters.core.pictures import Picture
+from ungrain.filters.core.planes import Plane
+from ungrain.filters.core.rings import BORDER, PATCH, Rows, tiles
+from ungrain.filters.core.stage import Read, Stage, Step, widened
+from ungrain.filters.neural import inputs, tensors, unet
+from ungrain.filters.neural.alignment import TABLE_WORDS, refine_motion, table_row
+from ungrain.filters.neural.correction import add_correction
+from ungrain.filters.neural.weights import Weights
+from ungrain.lanes import LANES
+from ungrain.runtime import Backend, Buffer
+
+_MATCHING = Matching(window=8, alternatives=True, refinements=1, penalty=5)
+# Below this sigma the correction fades out, since the network's own error of about a tenth of a step would show in a
+# clean picture of more than 8 bits. Rounding to 8 bits alone measures 0.29.
+_FAINT_SIGMA = 0.6
+
+
+class NetworkInputs(Stage):
+    """Fills `tensor` for a few frames of one field at a time, and has `consume` use it."""
+
+    def __init__(
+        self,
+        noisy: Sequence[Picture],
+        estimates: Sequence[Picture],
+        analysis: Analysis,
+        radius: int = tensors.RADIUS,
+        writes: Sequence[Picture] = (),
+    ) -> None:
+        self._noisy, self._estimates, self._analysis, self._radius = noisy, estimates, analysis, radius
+        luma = noisy[0].plane
+        self._fields, self.size = luma.row_step, (tensors.half_size(luma.width), tensors.half_size(luma.height))
+        pictures = (*noisy, *estimates, *(each.bytes for each in estimates[: self._fields]))
+        reads = [Read(each, radius, radius) for each in pictures]
+        super().__init__([*reads, *analysis.tracking(radius, radius), Read(analysis.noise)], writes)
+
+    def margin(self, plane: Plane) -> int:
+        return (self._analysis.motion.max_dy + inputs.MARGIN) >> plane.shift[1]
+
+    def pictures_at_once(self, backend: Backend, batch: int) -> int:
+        return 1
+
+    def prepare(self, launcher: Launcher, batch: int) -> None:
+        backend, motion, lumas = launcher.backend, self._analysis.motion, self._estimates[: self._fields]
+        self._backend, self.pictures = backend, self.pictures_at_once(backend, batch)
+        self._trackers = [Tracker(launcher, each.plane, motion, motion.max_dy, _MATCHING) for each in lumas]
+        self._refine = launcher.prepare(refine_motion, element=lumas[0].samples.element)
+        self._gathers = [
+            launcher.prepare(
+                inputs.gather_inputs,
+                noisy_element=noisy.samples.element,
+                estimate_element=estimate.samples.element,
+                shift=noisy.plane.shift,
+                luma=not noisy.plane.chroma,
+                gray=len(self._noisy) == self._fields,
+                branching=launcher.on_cpu,
+            )
+            for noisy, estimate in zip(self._noisy, self._estimates, strict=True)
+        ]
+        self._grids, self._table = backend.buffer(batch * GRID_BYTES), backend.buffer(batch * TABLE_WORDS * 4)
+        self._models = backend.buffer(batch * len(self._noisy) * (MODEL_FLOATS + 1) * 4)
+        self._groups, self._vectors = (
+            backend.buffer(batch * self._trackers[0].groups_a_grid * MEMBERS * 4) for _ in range(2)
+        )
+        self.tensor = backend.buffer(unet.buffer_bytes(*self.size, self.pictures)[0])
+
+    def run(self, frames: range, step: Step) -> None:
+        scenes, grids, table = self._analysis.scenes, [], []
+        for frame in frames:
+            shot = scenes.shot(frame, widened(range(frame, frame + 1), self._radius))
+            members, row = table_row(tuple(each - frame for each in scenes.distinct(frame, shot)))
+            grids.append(PatchGrid(frame, (0, 0), [frame + each for each in members]))
+            table.append(row)
+        models = np.stack([self._analysis.noise.model(frame) for frame in frames])
+        self._backend.upload(self._grids, grid_table(grids, frames.start))
+        self._backend.upload(self._table, np.array(table, np.int32))
+        self._backend.upload(self._models, np.concatenate([models, coarseness(models)], axis=None, dtype=np.float32))
+        self.begin(models)
+        for field in range(self._fields):
+            self._align(field, frames)
+            for skipped in range(0, len(frames), self.pictures):
+                some = frames[skipped : skipped + self.pictures]
+                for place in range(field, len(self._noisy), self._fields):
+                    self._gather(place, frames, some)
+                self.consume(field, frames, some)
+
+    def begin(self, models: NDArray[np.float32]) -> None:
+        """Hears the noise models of a batch, before any of it is consumed."""
+
+    def consume(self, field: int, batch: range, frames: range) -> None:
+        """Use the pictures in `tensor`, which are these frames of the batch."""
+        raise NotImplementedError
+
+    def _align(self, field: int, frames: range) -> None:
+        luma, tracker = self._estimates[field], self._trackers[field]
+        tracker.follow(self._grids, len(frames), luma.bytes, frames.start, self._groups)
+        self._refine(
+            Grid(tiles(luma.width), tiles(luma.height), len(frames), self.margin(luma.plane)),
+            self._table,
+            self._groups,
+            tracker.launch_grid(1).columns,
+            *luma.at(frames.start),
+            luma.samples.scale,
+            luma.width,
+            luma.height,
+            self._vectors,
+        )
+
+    def _gather(self, place: int, batch: range, frames: range) -> None:
+        noisy, estimate, luma = self._noisy[place], self._estimates[place], self._noisy[place % self._fields]
+        width, height = self.size
+        margin, rows = self.margin(noisy.plane), PATCH >> noisy.plane.shift[1]
+        self._gathers[place](
+            Grid(width // LANES, height // inputs.ROWS, len(frames), margin, rows),
+            self._table,
+            self._vectors,
+            tiles(luma.width),
+            tiles(luma.height),
+            len(batch),
+            frames.start - batch.start,
+            self._models,
+            place,
+            len(self._noisy),
+            *self._analysis.motion.brightness.whole(batch.start),
+            *noisy.at(batch.start),
+            noisy.samples.scale,
+            *estimate.at(batch.start),
+            estimate.samples.scale,
+            estimate.samples.offset,
+            noisy.width,
+            noisy.height,
+            self._rows_of(self.tensor, noisy.plane, margin),
+            self.pictures,
+            tensors.CHANNELS[noisy.plane.channel].first,
+        )
+
+    def _rows_of(self, tensor: Buffer, plane: Plane, unused_margin: int = 0) -> Rows:
+        """A tensor by the plane's rows. Its rows are long, so a margin that is only for the rings is taken off."""
+        rows = Rows(tensor, 0, (tensor.nbytes // self.size[1] << plane.shift[1]) // 2)
+        return replace(rows, origin=unused_margin * rows.row_bytes, extra=-2 * unused_margin * rows.row_bytes)
+
+
+class Refinement(NetworkInputs):
+    """`output` is `estimates` with a U-Net's correction. It is blind: it finds the noise that the passes left."""
+
+    def __init__(
+        self, noisy: Sequence[Picture], estimates: Sequence[Picture], analysis: Analysis, weights: Weights, radius: int
+    ) -> None:
+        self._weights, self.output = weights, [Picture(each.plane, each.plane.estimates) for each in noisy]
+        super().__init__(noisy, estimates, analysis, min(radius, tensors.RADIUS), self.output)
+
+    def pictures_at_once(self, backend: Backend, batch: int) -> int:
+        return min(batch, unet.sensible_frames(backend, self._weights, *self.size))
+
+    def prepare(self, launcher: Launcher, batch: int) -> None:
+        super().prepare(launcher, batch)
+        self._unet = unet.UNet(launcher, self._weights, *self.size, self.pictures)
+        self._corrections = launcher.backend.buffer(unet.buffer_bytes(*self.size, self.pictures)[1])
+        self._shares = launcher.backend.buffer(batch * 4)
+        self._adds = [
+            launcher.prepare(
+                add_correction,
+                noisy_element=noisy.samples.element,
+                estimate_element=estimate.samples.element,
+                refined_element=refined.samples.element,
+                shift=noisy.plane.shift,
+                luma=not noisy.plane.chroma,
+            )
+            for noisy, estimate, refined in zip(self._noisy, self._estimates, self.output, strict=True)
+        ]
+
+    def begin(self, models: NDArray[np.float32]) -> None:
+        sigmas = overall_sigma(models.reshape(-1, MODEL_FLOATS)).reshape(len(models), -1).max(1)
+        self._backend.upload(self._shares, np.minimum(sigmas / _FAINT_SIGMA, 1, dtype=np.float32) ** 2)
+
+    def consume(self, field: int, batch: range, frames: range) -> None:
+        self._unet.run(self.tensor, self._corrections, len(frames))
+        for place in range(field, len(self._noisy), self._fields):
+            noisy, estimate, refined = self._noisy[place], self._estimates[place], self.output[place]
+            self._adds[place](
+                Grid(tiles(noisy.width), tiles(noisy.height), len(frames), BORDER),
+                self._rows_of(self._corrections, noisy.plane),
+                *self.size,
+                self.pictures,
+                tensors.CORRECTIONS[noisy.plane.channel],
+                self._shares,
+                frames.start - batch.start,
+                *noisy.at(batch.start),
+                noisy.samples.scale,
+                *estimate.at(batch.start),
+                estimate.samples.scale,
+                refined.samples.offset,
+                *refined.at(batch.start),
+                refined.samples.scale,
+            )
