@@ -27,7 +27,7 @@ def command(
     choice: DeviceSpec,
     quiet: Quiet = False,
 ) -> None:
-    """Denoise a few frames, to judge by eye before a long job. The page compares three strengths.
+    """Denoise a few frames, to judge by eye before a long job. The page compares three strengths, and each control.
 
     \b
     Examples:

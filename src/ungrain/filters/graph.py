@@ -13,13 +13,15 @@ from ungrain.filters.collaborative.passes import collaborative_passes
 from ungrain.filters.collaborative.presets import Preset, preset_for
 from ungrain.filters.controls.chain import at_strength, masked
 from ungrain.filters.controls.strengths import Strengths, is_filtered
-from ungrain.filters.controls.switches import Restoration
 from ungrain.filters.core.pictures import Picture
 from ungrain.filters.core.planes import planes_of
 from ungrain.filters.core.stage import HostStream, Stage
 from ungrain.filters.nlmeans.passes import NonLocalMeans
 from ungrain.filters.nlmeans.settings import settings_for
 from ungrain.filters.options import Options
+from ungrain.filters.per_frame import PerFrame
+from ungrain.filters.restoration.chain import Cleaned
+from ungrain.filters.restoration.switches import Restoration
 from ungrain.filters.transfer.pack import Pack
 from ungrain.filters.transfer.unpack import MASK, REFERENCE, Unpack
 
@@ -32,6 +34,9 @@ class Chain:
     analysis: Analysis | None = None  # whose scenes and noise are reported
     reports: Mapping[str, HostStream[Any]] = field(default_factory=dict)  # for `FrameInfo.reports`
     extra_inputs: Mapping[str, Layout] = field(default_factory=dict)  # by the name that `Unpack` takes
+    dirt: PerFrame[Cleaned | None] = field(default_factory=lambda: PerFrame(None))
+    # The end of a chain for other options, if those would give the filter just what these do.
+    alternative: Callable[[Options], Pack | None] = lambda options: None
 
 
 # A stage after the passes that takes no strength. From the noisy pictures and the estimates, it makes its own.
@@ -83,10 +88,25 @@ def denoising_chain(
         clean = collaborative_passes(noisy, analysis, preset, factors)
     if network and strengths.filtered:
         clean = network(noisy, clean, analysis)
-    clean = at_strength(restored.pictures, noisy, clean, strengths, analysis, options)
-    clean = masked(unpacked, clean, layout, options, mask)
-    pack = Pack([*clean, *untouched], layout, target, dither=options.dither)
-    return Chain([pack], analysis if options.uses_noise and strengths.filtered else None, restored.reports, inputs)
+
+    def packed(each: Options, own: Strengths) -> Pack:
+        results = masked(
+            unpacked, at_strength(restored.pictures, noisy, clean, own, analysis, each), layout, each, mask
+        )
+        return Pack([*results, *untouched], layout, target, dither=options.dither)
+
+    def alternative(other: Options) -> Pack | None:
+        own = Strengths(other, colours, blind=network is not None)
+        is_same = (own.filtered, own.sigma, _mixes_rgb(other)) == (
+            strengths.filtered,
+            strengths.sigma,
+            _mixes_rgb(options),
+        )
+        is_same &= (other.without_amounts(), other.zones) == (options.without_amounts(), options.zones)
+        return packed(other, own) if is_same else None
+
+    measured = analysis if options.uses_noise and strengths.filtered else None
+    return Chain([packed(options, strengths)], measured, restored.reports, inputs, restored.dirt, alternative)
 
 
 def measuring_chain(layout: Layout) -> Chain:

@@ -6,7 +6,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator
 
 from ungrain._errors import OptionError
-from ungrain._format import Layout, Planes
+from ungrain._format import FLOAT_BITS, Layout, Planes
+
+
+def black_and_white(mask: Layout) -> tuple[float, float]:
+    if mask.bits == FLOAT_BITS:
+        return 0.0, 1.0
+    step = 2.0 ** (mask.bits - 8)
+    return (0.0, 2.0**mask.bits - 1) if mask.full_range else (16 * step, 235 * step)
 
 
 class Mask(ABC):

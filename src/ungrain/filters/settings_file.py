@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import itertools
+import json
 import re
 import tomllib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ungrain._errors import OptionError
-from ungrain.filters.zones import unknown_key
+from ungrain.filters.zones import Zone, unknown_key
 
 VERSION = 1
 
@@ -85,6 +86,14 @@ class SettingsFile:
         line = self._lines[int(place[1]) - 1].strip()[:80]
         advice = """text needs "straight quotes", a path with backslashes 'single' ones, and a decimal a point"""
         return OptionError(f"{self._path}, line {place[1]}: {message[: place.start()].lower()} in {line!r} ({advice})")
+
+
+def settings_text(options: Mapping[str, Any], zones: Iterable[Zone]) -> str:
+    """A file that holds these keywords of `Options`."""
+    tables = [{"version": VERSION, **options}, *({"frames": zone.frames, **zone.changes} for zone in zones)]
+    # JSON's numbers, truth values and strings are TOML's too.
+    lines = ([f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in each.items()] for each in tables)
+    return "\n[[zone]]\n".join(map("".join, lines))
 
 
 def _underscored(table: dict[str, Any]) -> dict[str, Any]:

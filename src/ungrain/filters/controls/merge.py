@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ungrain import lanes
-from ungrain._format import FLOAT_BITS, Layout
+from ungrain._format import Layout
 from ungrain.filters.controls.subsampling import LUMA_MARGIN, luma_rows, mean_beneath
 from ungrain.filters.core.launcher import Grid, Launcher
 from ungrain.filters.core.pictures import Picture
 from ungrain.filters.core.planes import FROM_OPPONENT, Plane
 from ungrain.filters.core.rings import PATCH, Frames, locate, tiles, to_stored
 from ungrain.filters.core.stage import Read, Stage, Step
+from ungrain.filters.masks import black_and_white
 from ungrain.filters.per_frame import PerFrame
 from ungrain.lanes import Float, Int, Memory
 
@@ -74,13 +75,6 @@ def merge(
     target.store_patch(target.index(frame, x, y), rows)
 
 
-def _black_and_white(mask: Layout) -> tuple[float, float]:
-    if mask.bits == FLOAT_BITS:
-        return 0.0, 1.0
-    step = 2.0 ** (mask.bits - 8)
-    return (0.0, 2.0**mask.bits - 1) if mask.full_range else (16 * step, 235 * step)
-
-
 class Merge(Stage):
     """It works in the input's own channels, since RGB's opponent planes do not turn back into the same bits.
 
@@ -96,7 +90,7 @@ class Merge(Stage):
         mask: Layout | None = None,
     ) -> None:
         self._originals, self._results, self._changes, self._masks = originals, results, changes, masks
-        self._levels = _black_and_white(mask) if mask else (0.0, 1.0)
+        self._levels = black_and_white(mask) if mask else (0.0, 1.0)
         self.output = [
             Picture(original.plane, result.plane.estimates._replace(offset=0.0))
             if result.plane.opponent

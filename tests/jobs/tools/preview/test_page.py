@@ -26,7 +26,9 @@ def rgb(data):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("page")
-    write(folder / NAME, spliced(*(noisy(shot(seed, 8, 96, 64), 7, seed=seed) for seed in (0, 1))))
+    planes = spliced(*(noisy(shot(seed, 8, 96, 64), 7, seed=seed) for seed in (0, 1)))
+    planes[0][3, 30:34, 70:74] = 255  # a speck
+    write(folder / NAME, planes)
     with contextlib.chdir(folder):
         assert main(["preview", NAME, "page.html", "--at", "3,12", *QUICK]) == 0
     return folder
@@ -84,11 +86,15 @@ def whole_frame(page):
     return canvas[top : top + 64, left : left + 96]
 
 
-def by_command(page, folder, number, *more):
+def by_command(page, folder, number):
     """One frame from the command that the page shows."""
     program, source, _, *flags = shlex.split(text(page, "#command"))
     assert (program, source) == ("ungrain", str(folder / NAME))
-    return frame_from(folder, *flags, "--frames", f"{number}:{number + 1}", *more)
+    return frame_from(folder, *flags, "--frames", f"{number}:{number + 1}")
+
+
+def original_of(folder, number):
+    return frame_from(folder, *QUICK, "--strength", "0", "--frames", f"{number}:{number + 1}")
 
 
 @functools.cache
@@ -113,20 +119,39 @@ def test_the_files_name_stays_text(page):
     assert page.value("document.querySelectorAll('h1 *, code *').length") == 0
 
 
-def test_each_strength_and_frame_shows_what_its_command_gives(page, folder):
+def test_each_variant_and_frame_shows_what_its_command_gives(page, folder):
     seen = set()
-    for keys, number in (("1", 3), ("2", 3), ("3", 3), ("n", 12), ("2p", 3)):
+    for keys, number in (*((key, 3) for key in "12345678"), ("n", 12), ("2p", 3)):
         page.press(*keys)
         shown = whole_frame(page)
-        assert np.array_equal(shown[:, :48], by_command(page, folder, number, "--strength", "0")[:, :48])
+        assert np.array_equal(shown[:, :48], original_of(folder, number)[:, :48])
         assert np.array_equal(shown[:, 48:], by_command(page, folder, number)[:, 48:])
         seen.add(shown.tobytes())
-    assert len(seen) == 4
+    assert len(seen) >= 8
+
+
+def test_the_dirt_view_rings_the_speck_and_leaves_the_rest_as_it_was(page, folder):
+    page.press("l", "d")
+    shown, original = whole_frame(page), original_of(folder, 3)
+    rings = (shown == (255, 40, 200)).all(2)
+    assert all(side.any() for side in (rings[20:30, 72], rings[34:44, 72], rings[32, 60:70], rings[32, 74:84]))
+    assert (shown == original).mean() > 0.9
+    assert text(page, "#right").startswith("Dirt: 0.")
+
+
+def test_the_settings_give_what_the_command_gives(page, folder):
+    page.press("4")
+    expected = by_command(page, folder, 3)
+    page.click(centre(page, "#run label:nth-child(2)"))
+    (folder / "look.toml").write_text(text(page, "#command"))
+    assert np.array_equal(
+        frame_from(folder, "--settings", str(folder / "look.toml"), "--frames", "3:4", "-A", "cpu"), expected
+    )
 
 
 def test_the_removed_view_is_the_difference(page, folder):
     page.press("3", "r")
-    difference = by_command(page, folder, 3, "--strength", "0") - by_command(page, folder, 3)
+    difference = original_of(folder, 3) - by_command(page, folder, 3)
     gain = int(text(page, "#right").partition("\N{MULTIPLICATION SIGN}")[2])
     assert 20 < gain * difference.std() < 45
     assert np.array_equal(whole_frame(page), (128 + gain * difference).clip(0, 255))
@@ -134,7 +159,7 @@ def test_the_removed_view_is_the_difference(page, folder):
 
 def test_holding_b_shows_the_original(page, folder):
     page.key("b", "keyDown")
-    assert np.array_equal(whole_frame(page), original := by_command(page, folder, 3, "--strength", "0"))
+    assert np.array_equal(whole_frame(page), original := original_of(folder, 3))
     page.key("b", "keyUp")
     assert not np.array_equal(whole_frame(page), original)
 
@@ -142,7 +167,7 @@ def test_holding_b_shows_the_original(page, folder):
 @pytest.mark.parametrize("ratio", [1, 2])
 def test_zoom_reaches_single_unblurred_pixels_and_the_arrows_move_them(page, folder, ratio):
     page.open(folder / "page.html", 900, 600, ratio)
-    original = by_command(page, folder, 3, "--strength", "0")
+    original = original_of(folder, 3)
     page.press(*"+" * 6, "ArrowLeft", "ArrowUp")
     assert text(page, "#scale") == "6400%"
     canvas = on_canvas(page)
@@ -269,7 +294,7 @@ def test_the_loop_plays_every_frame_before_and_after_in_step(page, folder):
     assert drawn[9] == drawn[0]
     for number in (0, 3, 8):
         shown = rgb(base64.b64decode(drawn[number].partition(",")[2]))
-        assert (shown - by_command(page, folder, number, "--strength", "0"))[:, :48].std() < 4.5
+        assert (shown - original_of(folder, number))[:, :48].std() < 4.5
         assert (shown - by_command(page, folder, number))[:, 48:].std() < 2.5
     page.press("l")
     assert np.array_equal(whole_frame(page)[:, 48:], by_command(page, folder, 3)[:, 48:])

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 
 import av
@@ -13,17 +14,20 @@ import numpy as np
 import pytest
 
 from tests.jobs.tools.measure.footage import noisy, run_examples, shot, spliced, write
+from tests.library.clips import packed
 from tests.video import clips
 from ungrain import OptionError
 from ungrain._format import Layout
 from ungrain._positions import Position, clock_time
 from ungrain.cli import main
+from ungrain.filters.engine import Engine
 from ungrain.filters.options import Options
 from ungrain.jobs.spec import Listener
-from ungrain.jobs.tools.preview.commands import command_line, windows_quoted
+from ungrain.jobs.tools.preview import rendering
+from ungrain.jobs.tools.preview.commands import command_line, settings_of, windows_quoted
 from ungrain.jobs.tools.preview.making import Preview, write_preview
-from ungrain.jobs.tools.preview.pictures import Window, picture_of, pixel_aspect
-from ungrain.jobs.tools.preview.variants import strength_variants
+from ungrain.jobs.tools.preview.pictures import Window, picture_of, pixel_aspect, png
+from ungrain.jobs.tools.preview.variants import control_variants, strength_variants
 from ungrain.video.containers import excerpts
 from ungrain.video.containers.index import PacketIndex
 from ungrain.video.formats.y4m import Y4mSource
@@ -118,7 +122,8 @@ def test_a_still_gets_a_page_without_matplotlib(tmp_path, monkeypatch, flags):
     assert main(["preview", str(film(tmp_path / "in.y4m", 1)), str(tmp_path / "a.html"), "-A", "cpu", *flags]) == 0
     page = (tmp_path / "a.html").read_text()
     assert page.count("<figure") == 2
-    assert len({part.partition('"')[0] for part in page.split("base64,")[1:]}) == 4
+    assert len({part.partition('"')[0] for part in page.split("base64,")[1:]}) >= 5
+    assert "--dirt" not in page
 
 
 @pytest.mark.parametrize(
@@ -186,6 +191,60 @@ def test_the_commands_run_one_after_another_from_any_folder(tmp_path, monkeypatc
     assert len({shlex.split(html.unescape(each))[2] for each in commands}) == len(commands)
 
 
+def test_commands_and_settings_hold_every_variant_of_a_look_that_came_from_a_file(tmp_path):
+    look = tmp_path / "look.toml"
+    look.write_text(
+        "keep-noise = 0.3\nshadow-strength = 2\ndirt = true\nmask = 'é \"a\".png'\n"
+        "[[zone]]\nframes = '1s-2s'\ndirt = false",
+        "utf-8",
+    )
+    options = Options.from_keywords({"settings": look, "deflicker": True})
+    variants = strength_variants(options, 5.0) + control_variants(options, still=False)
+    assert [each.name for each in variants[3:]] == [
+        "Keep no noise",
+        "Plain shadows",
+        "Gentler highlights",
+        "Keep dirt",
+        "Keep flicker",
+    ]
+    for variant in variants:
+        (tmp_path / "saved.toml").write_text(settings_of(variant.options), "utf-8")
+        assert Options.from_keywords({"settings": tmp_path / "saved.toml"}) == variant.options
+    flags = [
+        shlex.split(command_line(Path("a"), Path("b"), variants[at].options, InputOptions(), []))[3:]
+        for at in (3, 6, 7)
+    ]
+    assert flags == [
+        ["--settings", str(look), *each.split()] for each in ("--keep-noise 0 --deflicker", "--no-dirt --deflicker", "")
+    ]
+
+
+def test_a_page_shows_the_mask_and_names_the_zone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    film(Path("in.y4m"), 4)
+    Path("mask.png").write_bytes(png(np.pad(np.full((48, 16, 3), 255, np.uint8), ((0, 0), (0, 48), (0, 0)))))
+    Path("look.toml").write_text("mask = 'mask.png'\n[[zone]]\nframes = '0.08s-'\nstrength = 0")
+    assert main(["preview", "in.y4m", "a.html", "--at", "1,2", "--settings", "look.toml", *QUICK]) == 0
+    page = Path("a.html").read_text()
+    assert (page.count("The mask spares 75% of this frame"), page.count("is in zone 1")) == (2, 1)
+    assert page.count('class="dirt"') == 1
+
+
+def test_variants_share_a_run_if_they_differ_only_after_the_filter(tmp_path, cpu, monkeypatch):
+    engines, options = [], Options(preset="veryfast", depth=10, dither=True)
+    variants = [options, *(each.options for each in control_variants(options, still=True))]
+    monkeypatch.setattr(rendering, "Engine", lambda *given, **named: engines.append(1) or Engine(*given, **named))
+    with open_source(film(tmp_path / "in.y4m", 9)) as source:
+        run = partial(
+            rendering.filtered, excerpts.around_frame(source, 4, 9), range(2, 8), source.info, get_backend=lambda: cpu
+        )
+        together = sorted(run(variants), key=lambda each: each[:2])
+        assert len(engines) == 1
+        assert packed(each.planes for each in together) == packed(
+            each.planes for one in variants for each in run([one])
+        )
+
+
 def test_a_window_of_a_picture_is_that_part_of_the_whole():
     layout, random = Layout(48, 600, "yuv", subsampling=(1, 1)), np.random.default_rng(0)
     planes = tuple(random.integers(60, 200, shape, np.uint8) for shape in layout.shapes)
@@ -236,7 +295,7 @@ def test_the_demo_writes_a_page(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("ungrain.jobs.tools.demo.FRAMES", 3)
     assert main(["demo", "-A", "cpu"]) == 0
     assert "demo-preview.html" in capsys.readouterr().out
-    assert Path("demo-preview.html").read_text().count("data:image/png") == 4
+    assert Path("demo-preview.html").read_text().count("data:image/png") == 10  # the original, 8 variants, the dirt
 
 
 def test_the_docs_examples_run(tmp_path):

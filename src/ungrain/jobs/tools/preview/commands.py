@@ -1,4 +1,4 @@
-"""The command that applies a variant to the whole file, quoted so that it can be pasted anywhere."""
+"""What applies a variant to the whole file: a command that can be pasted anywhere, or a settings file."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from ungrain.filters.options import Options
+from ungrain.filters.settings_file import SettingsFile, settings_text
 from ungrain.video.options import IMAGE_CODECS, InputOptions
 
 
@@ -23,13 +25,28 @@ def output_for(source: Path, folder: Path, tag: str, *, still: bool) -> Path:
     return next(path for name in names if not os.path.lexists(path := folder / (name + suffix)))
 
 
+def _changes(values: Options | InputOptions, held: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields that differ from what a file holds, or else from their defaults."""
+    fields = (each for each in dataclasses.fields(values) if each.name not in ("zones", "settings"))
+    pairs = ((each.name, getattr(values, each.name), held.get(each.name, each.default)) for each in fields)
+    return {name: value for name, value, otherwise in pairs if value != otherwise}
+
+
+def settings_of(options: Options) -> str:
+    return "# Save this as look.toml, and run with --settings look.toml\n" + settings_text(
+        _changes(options, {}), options.zones
+    )
+
+
 def command_line(source: Path, target: Path, options: Options, reading: InputOptions, more: Sequence[str]) -> str:
-    words = ["ungrain", str(source.absolute()), str(target.absolute())]
-    for group in (options, reading):
-        for field in dataclasses.fields(group):
-            if (value := getattr(group, field.name)) != field.default and field.name != "zones":
-                words.append(f"--{field.name.replace('_', '-')}")
-                words += [] if value is True else [f"{value:g}" if isinstance(value, float) else str(value)]
+    """It names the settings file, if there was one, and has flags for what differs from that."""
+    words, held = ["ungrain", str(source.absolute()), str(target.absolute())], {}
+    if options.settings:
+        words += ["--settings", options.settings]
+        held = SettingsFile(Path(options.settings), Options.__dataclass_fields__).values
+    for name, value in (_changes(options, held) | _changes(reading, {})).items():
+        words.append(f"--{'no-' * (value is False)}{name.replace('_', '-')}")
+        words += [] if isinstance(value, bool) else [f"{value:g}" if isinstance(value, float) else str(value)]
     return " ".join(map(windows_quoted if sys.platform == "win32" else _posix_quoted, [*words, *more]))
 
 

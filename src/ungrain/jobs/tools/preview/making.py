@@ -10,6 +10,7 @@ from fractions import Fraction
 from pathlib import Path
 
 from ungrain._errors import OptionError, UngrainError
+from ungrain._format import output_layout
 from ungrain._positions import Position
 from ungrain.filters.analysis.profile import Profile
 from ungrain.filters.engine import reach
@@ -24,7 +25,7 @@ from ungrain.jobs.tools.preview.page import ShownFrame, page_html
 from ungrain.jobs.tools.preview.pictures import Picture, picture_of, png, side_by_side
 from ungrain.jobs.tools.preview.rendering import LOOP_RADIUS, filtered, render
 from ungrain.jobs.tools.preview.sampling import Sample, most_different, sample_frames
-from ungrain.jobs.tools.preview.variants import Variant, check_strength, strength_variants
+from ungrain.jobs.tools.preview.variants import Variant, check_strength, control_variants, strength_variants
 from ungrain.runtime import Backend
 from ungrain.video.containers.excerpts import Excerpt, around_frame, around_time
 from ungrain.video.info import Source
@@ -61,10 +62,11 @@ def write_preview(preview: Preview, get_backend: Callable[[], Backend], listener
     """Returns the numbers of the frames shown."""
     with contextlib.ExitStack() as stack:
         source = stack.enter_context(open_source(preview.source, preview.reading))
-        file = stack.enter_context(SideFile(preview.target, source.files(), overwrite=preview.overwrite))
-        preview = replace(preview, options=preview.options.in_frames(source.frame_of))
         if mask := mask_of(preview.options, source.info):
             mask.check_against(source)
+        read = [*source.files(), *(mask.files if mask else ())]
+        file = stack.enter_context(SideFile(preview.target, read, overwrite=preview.overwrite))
+        options = preview.options.in_frames(source.frame_of)
         layout = source.info.layout
         is_page = preview.target.suffix.lower() != ".png"
 
@@ -78,7 +80,8 @@ def write_preview(preview: Preview, get_backend: Callable[[], Backend], listener
         variants = []
         if is_page:
             variants = strength_variants(preview.options, statistics.median(each.noise.sigma[0] for each in samples))
-        compared = [each.options for each in variants] or [preview.options]
+            variants += control_variants(preview.options, still=source.is_still or source.count == 1)
+        compared = [replace(each.options, zones=options.zones) for each in variants] or [options]
         radius = max(map(reach, compared)) + LOOP_RADIUS * is_page
 
         listener.begin(get_backend(), len(positions))
@@ -88,9 +91,10 @@ def write_preview(preview: Preview, get_backend: Callable[[], Backend], listener
             excerpt = _excerpt(source, position, radius)
             if is_page and excerpt.number not in shown:
                 pictures = render(excerpt, source.info, compared, get_backend)
-                shown[excerpt.number] = ShownFrame(excerpt.number, isinstance(position.place, int), pictures)
+                zone = next((at for at, each in enumerate(options.zones, 1) if excerpt.number in each.numbers), None)
+                shown[excerpt.number] = ShownFrame(excerpt.number, isinstance(position.place, int), zone, pictures)
             elif not is_page:
-                pairs[excerpt.number] = _before_and_after(excerpt, source, preview.options, get_backend)
+                pairs[excerpt.number] = _before_and_after(excerpt, source, options, get_backend)
             del excerpt  # or two would be held while the next is read
             listener.advance(done)
         for loss in source.losses:
@@ -123,8 +127,9 @@ def _before_and_after(
     excerpt: Excerpt, source: Source, options: Options, get_backend: Callable[[], Backend]
 ) -> tuple[Picture, Picture]:
     (number, first, frames), info = excerpt, source.info
-    ((planes, layout),) = filtered(excerpt, range(number, number + 1), info, options, get_backend)
-    return picture_of(frames[number - first], info, info.layout), picture_of(planes, info, layout)
+    (after,) = filtered(excerpt, range(number, number + 1), info, [options], get_backend)
+    layout = output_layout(info.layout, options.depth)
+    return picture_of(frames[number - first], info, info.layout), picture_of(after.planes, info, layout)
 
 
 def _page(

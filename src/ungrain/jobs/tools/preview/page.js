@@ -26,6 +26,7 @@ const state = { zoom: null, x: 0.5, y: 0.5, split: 0.5, held: false, tick: null 
 
 const place = () => checked(frames).parentElement;
 const loop = () => place().querySelectorAll(".loop");
+const isOverlayView = () => chosen(views) > 1;
 const still = () => place().querySelector(".still").children;
 
 // The original, and then each variant.
@@ -87,7 +88,7 @@ function placement() {
 function draw() {
   const view = state.held ? "original" : checked(views).value;
   const overlay = place().querySelector(`img.${view}`);
-  describe(overlay);
+  describe();
   if (document.readyState !== "complete" || !stage.clientWidth) return;
   const [before, after] = [pictures()[0], pictures()[1 + chosen(variants)]];
   canvas.width = Math.round(stage.clientWidth * devicePixelRatio);
@@ -107,10 +108,7 @@ function draw() {
     paint(after);
     context.restore();
   }
-  if (overlay) {
-    context.imageSmoothingEnabled ||= overlay.naturalWidth < before.naturalWidth;
-    paint(overlay);
-  }
+  if (overlay) paint(overlay);
   if (zoom >= GRID_FROM) drawGrid(context, where);
 
   stage.classList.toggle("comparing", view === "compare");
@@ -132,7 +130,7 @@ function placeTags(view, overlay, { from, top }, split) {
   handle.setAttribute("aria-valuenow", Math.round(state.split * 100));
 
   const [left, right] = [byId("left"), byId("right")];
-  right.textContent = view === "removed" ? `What was removed, contrast \u00d7${removedGain()}` : (overlay?.alt ?? "After");
+  right.textContent = view === "removed" ? `What was removed, contrast \u00d7${removedGain()}` : view === "compare" ? "After" : (overlay?.alt ?? "Off in this frame");
   const inset = stage.clientWidth - 2 * side > 240 ? [side, above] : [0, 0]; // tags stay off a tiny picture
   for (const tag of [left, right]) Object.assign(tag.style, { [tag.id]: `${inset[0] + 12}px`, top: `${inset[1] + 12}px` });
   // A tag goes as soon as any of it would lie over the other picture.
@@ -142,10 +140,10 @@ function placeTags(view, overlay, { from, top }, split) {
   right.classList.toggle("gone", view === "compare" ? !showsAfter : view === "original");
 }
 
-function describe(overlay) {
+function describe() {
   const variant = checked(variants).dataset;
   const playing = state.tick !== null;
-  const notes = [checked(views).dataset.note, overlay ? "" : variant.note, playing ? place().dataset.loop : ""];
+  const notes = [checked(views).dataset.note, isOverlayView() ? "" : variant.note, place().dataset.zone, playing ? place().dataset.loop : ""];
   setText("note", notes.filter(Boolean).join(" "));
   setText("command", variant[checked(forms).value]);
   setText("play", playing ? "Stop" : "Play loop");
@@ -194,11 +192,9 @@ function choose(inputs, index) {
   changed();
 }
 
-const hasOverlay = () => place().querySelector(`img.${checked(views).value}`) !== null;
-
 // Overlays are of the still alone.
 function changed() {
-  if (hasOverlay() || !loop().length) state.tick = null;
+  if (isOverlayView() || !loop().length) state.tick = null;
   draw();
 }
 
@@ -211,7 +207,7 @@ let animation;
 function togglePlaying() {
   cancelAnimationFrame(animation);
   state.tick = state.tick === null && loop().length ? 0 : null;
-  if (state.tick === 0 && hasOverlay()) views[0].checked = true;
+  if (state.tick === 0 && isOverlayView()) views[0].checked = true;
   draw();
   let due = null;
   const period = 1000 / Number(canvas.dataset.rate);

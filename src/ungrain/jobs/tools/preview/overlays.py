@@ -1,0 +1,50 @@
+"""Transparent pictures that show where the dirt was, and what a mask spares."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ungrain._format import Layout
+from ungrain.filters.masks import black_and_white
+from ungrain.jobs.tools.preview.pictures import png
+from ungrain.video.info import VideoInfo
+from ungrain.video.orientation import upright
+
+_MAGENTA, _BLUE = (255, 40, 200), (40, 110, 255)  # neither is the colour of dirt or of skin
+_ROWS_A_STROKE = 400  # a ring is this share of the picture wide, so that it shows when the whole frame is fitted
+
+
+class Overlay(NamedTuple):
+    png: bytes
+    label: str
+
+
+def dirt_overlay(marks: NDArray[Any], info: VideoInfo) -> Overlay:
+    """A light tint on what was replaced, so that it can still be seen, and a ring around it."""
+    marked, stroke = marks != 0, max(1, round(min(marks.shape) / _ROWS_A_STROKE))
+    inner = _dilated(marked, 2 * stroke)
+    opacity = np.where(_dilated(inner, stroke) & ~inner, 1.0, 0.35 * marked)
+    label = f"Dirt: {marked.mean():.3%} of this frame" if marked.any() else "No dirt was found in this frame"
+    return Overlay(_tint(_MAGENTA, opacity, info), label)
+
+
+def mask_overlay(mask: NDArray[Any], layout: Layout, info: VideoInfo) -> Overlay:
+    black, white = black_and_white(layout)
+    spared = 1 - np.clip((np.nan_to_num(mask) - black) / (white - black), 0, 1)
+    return Overlay(_tint(_BLUE, 0.6 * spared, info), f"The mask spares {spared.mean():.0%} of this frame")
+
+
+def _dilated(marked: NDArray[np.bool_], radius: int) -> NDArray[np.bool_]:
+    for _ in range(2):
+        padded = np.pad(marked, ((radius, radius), (0, 0)))
+        marked = np.logical_or.reduce([padded[at : at + len(marked)] for at in range(2 * radius + 1)]).T
+    return marked
+
+
+def _tint(colour: tuple[int, int, int], opacity: NDArray[Any], info: VideoInfo) -> bytes:
+    picture = np.empty((*opacity.shape, 4), np.uint8)
+    picture[..., :3], picture[..., 3] = colour, np.rint(255 * opacity)
+    return png(upright(picture, info))
