@@ -1,5 +1,8 @@
 """A stage can stand anywhere in a chain, and all that follows from its place is derived."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -144,6 +147,21 @@ def test_a_stages_own_buffers_count_in_the_plan(cpu, monkeypatch):
     monkeypatch.setattr(Echo, "buffer_bytes", lambda self, backend, batch: 1000 * batch)
     after = engine_with(cpu, "before motion", 1, batch=3).plan
     assert after.nbytes - before.nbytes == after.buffer_bytes - before.buffer_bytes == 3000
+
+
+@pytest.mark.parametrize(
+    "more",
+    [{"dirt": True, "deflicker": True, "shadow_strength": 2}, {"algorithm": "nlmeans-hq", "preset": None}],
+    ids=str,
+)
+def test_the_rings_go_with_their_engine_and_need_no_garbage_collection(cpu, request, more):
+    engine = Engine(cpu, LAYOUT, Options(**{"preset": "veryfast"} | more))
+    list(engine.run([(frame,) for frame in CLIP[:3]]))
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    parts = weakref.WeakSet([*engine.schedule.stages, *engine.schedule.slots])
+    del engine
+    assert not list(parts)
 
 
 def test_observers_see_each_frame_in_order_and_no_more_is_read_ahead_than_planned(backend):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 from ungrain import lanes
 from ungrain.filters.core.launcher import Grid, Launcher
 from ungrain.filters.core.planes import BYTES, Plane, Samples
@@ -21,11 +19,18 @@ class Picture(RingStream):
     def __init__(self, plane: Plane, samples: Samples | None = None, *, extra: int = 0) -> None:
         super().__init__(plane.width, plane.height, samples or plane.samples, extra=extra)
         self.plane = plane
+        self._bytes: Picture | None = None
 
-    @cached_property
+    @property
     def bytes(self) -> Picture:
         """The picture in 8 bits. A writer that makes that in passing assigns it, and otherwise a stage is added."""
-        return self if self.samples == BYTES else Quantize(self).output
+        if self._bytes is None and self.samples != BYTES:
+            self._bytes = Quantize(self).output
+        return self._bytes or self
+
+    @bytes.setter
+    def bytes(self, picture: Picture) -> None:
+        self._bytes = picture
 
 
 @lanes.kernel

@@ -110,6 +110,8 @@ class Schedule:
         for stage in self.stages:
             stage.lag = self.lags[stage]
             stage.prepare(launcher, self.batch)
+        for stream in self._oldest:
+            del stream.writer  # a cycle would hold the device's memory until the garbage collector came
 
     def reset(self, wanted: range, cuts: Container[int]) -> None:
         """Start a run that is to finish the `wanted` frames."""
