@@ -88,13 +88,18 @@ def test_a_name_may_begin_with_a_dash(words):
     assert Path("--out.y4m").read_bytes() == CLIP
 
 
-def test_every_filter_option_is_a_flag_that_reaches_the_job(monkeypatch):
+def test_every_filter_option_is_a_flag_that_reaches_the_job(monkeypatch, tmp_path):
     given = {
         "algorithm": "nlmeans-hq",
         "preset": "slow",
         "strength": 0.5,
         "luma_strength": 0.6,
         "chroma_strength": 0.7,
+        "shadow_strength": 0.8,
+        "highlight_strength": 0.9,
+        "keep_noise": 0.1,
+        "mask": str(tmp_path / "mask.png"),
+        "dirt_strength": 2,
         "sigma": 8,
         "temporal_radius": 1,
         "patch_radius": 2,
@@ -103,12 +108,14 @@ def test_every_filter_option_is_a_flag_that_reaches_the_job(monkeypatch):
         "depth": 10,
         "tune": "off",
     }
-    assert {*given, "dither"} == {field.name for field in fields(Options)}
+    switches = dict.fromkeys(("dither", "dirt", "deflicker"), True)
+    assert {*given, *switches, "settings", "zones"} == {field.name for field in fields(Options)}
+    flags = [*(f"--{name}" for name in switches), *(f"--{name.replace('_', '-')}={v}" for name, v in given.items())]
     monkeypatch.setattr(Options, "__post_init__", lambda self: None)  # no algorithm takes all at once
     monkeypatch.setattr("ungrain.jobs.api.run_job", lambda job, *_: sys.exit(job.options))
     with pytest.raises(SystemExit) as stopped:
-        main(["a", "b", "-A", "cpu", "--dither", *(f"--{name.replace('_', '-')}={v}" for name, v in given.items())])
-    assert stopped.value.code == Options(**given, dither=True)
+        main(["a", "b", "-A", "cpu", *flags])
+    assert stopped.value.code == Options(**given, **switches)
 
 
 def test_help_leads_with_examples_and_common_flags_and_the_manual_has_every_flag(capsys):

@@ -1,12 +1,13 @@
 """Masks and settings as files, from the command."""
 
+import shlex
 from fractions import Fraction
 
 import numpy as np
 import pytest
 
 from tests.jobs.support import FLAGS, InTurn, Recorder, lossless, part_every
-from tests.library.clips import QUICK, as_y4m, noisy_yuv, packed, y4m_pixels
+from tests.library.clips import QUICK, as_y4m, examples, noisy_yuv, packed, y4m_pixels
 from tests.video.clips import av, make, pixels_of
 from ungrain import Denoiser, UngrainError
 from ungrain.cli import main
@@ -140,3 +141,12 @@ def test_resume_notices_a_changed_file_or_mask(folder, cpu, monkeypatch, changed
         save("mask.png", [255 - CORNER])
     assert run(listener := Recorder()).reused == (0 if changed else 12)
     assert [f"({changed}) changed" in each for each in listener.warnings] == [True] * bool(changed)
+
+
+def test_the_docs_examples_run(folder):
+    (folder / "noisy.mkv").write_bytes(as_y4m(FRAMES))  # files are known by what they hold
+    (folder / "look.toml").write_text(*examples("controls.md", "toml"))
+    save("face.png", [CORNER])
+    for line in examples("controls.md", "sh")[0].splitlines():
+        assert main([*shlex.split(line, comments=True)[1:], "-A", "cpu", "--preset", "veryfast"]) == 0
+    exec(*examples("controls.md"), {})
