@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from ungrain._errors import OptionError
@@ -18,7 +18,7 @@ from ungrain.filters.core.planes import planes_of
 from ungrain.filters.core.stage import HostStream, Stage
 from ungrain.filters.nlmeans.passes import NonLocalMeans
 from ungrain.filters.nlmeans.settings import settings_for
-from ungrain.filters.options import Options
+from ungrain.filters.options import STRENGTHS, Options
 from ungrain.filters.per_frame import PerFrame
 from ungrain.filters.restoration.chain import Cleaned
 from ungrain.filters.restoration.switches import Restoration
@@ -90,20 +90,13 @@ def denoising_chain(
         clean = network(noisy, clean, analysis)
 
     def packed(each: Options, own: Strengths) -> Pack:
-        results = masked(
-            unpacked, at_strength(restored.pictures, noisy, clean, own, analysis, each), layout, each, mask
-        )
+        results = at_strength(restored.pictures, noisy, clean, own, analysis, each)
+        results = masked(unpacked, results, layout, each, mask)
         return Pack([*results, *untouched], layout, target, dither=options.dither)
 
     def alternative(other: Options) -> Pack | None:
         own = Strengths(other, colours, blind=network is not None)
-        is_same = (own.filtered, own.sigma, _mixes_rgb(other)) == (
-            strengths.filtered,
-            strengths.sigma,
-            _mixes_rgb(options),
-        )
-        is_same &= (other.without_amounts(), other.zones) == (options.without_amounts(), options.zones)
-        return packed(other, own) if is_same else None
+        return packed(other, own) if _given_to_filter(other, own) == _given_to_filter(options, strengths) else None
 
     measured = analysis if options.uses_noise and strengths.filtered else None
     return Chain([packed(options, strengths)], measured, restored.reports, inputs, restored.dirt, alternative)
@@ -117,6 +110,13 @@ def measuring_chain(layout: Layout) -> Chain:
 
 def changes_picture(layout: Layout, options: Options) -> bool:
     return any(options.per_frame("restores").values) or any(is_filtered(options, plane) for plane in planes_of(layout))
+
+
+def _given_to_filter(options: Options, strengths: Strengths) -> tuple[object, ...]:
+    """All that decides the stages before `at_strength`."""
+    unset: dict[str, Any] = dict.fromkeys((*STRENGTHS, "keep_noise", "sigma"))
+    rest = replace(options, zones=(), **unset)
+    return rest, options.zones, strengths.filtered, strengths.sigma, _mixes_rgb(options)
 
 
 def _mixes_rgb(options: Options) -> bool:

@@ -141,11 +141,6 @@ class Options:
         own = self.chroma_strength if chroma else self.luma_strength
         return self.strength if own is None else own
 
-    def without_amounts(self) -> Options:
-        """What is left when nothing says how much noise to remove, or where."""
-        unset: dict[str, Any] = dict.fromkeys((*STRENGTHS, "keep_noise", "sigma"))
-        return replace(self, zones=(), **unset)
-
     def by_frame(self) -> PerFrame[Options]:
         """The options that each frame is to look as if it had. They have no zones."""
         return PerFrame(replace(self, zones=()), [(zone.numbers, self._in_zone(zone)) for zone in self.zones])

@@ -28,7 +28,7 @@ from ungrain.runtime.internal import (
 MULTIPLE = 1 << (LEVELS - 1)  # of a picture's sides
 
 _BATCH_PIXELS = 4 * 960 * 544
-_MOST_FRAMES = 16
+_MAX_FRAMES = 16
 _TRIAL_PIXELS = (1 << 20, 1 << 17)  # enough to fill a GPU, and a CPU, when tuning
 
 
@@ -79,7 +79,7 @@ def sensible_frames(backend: Backend, weights: Weights, width: int, height: int)
     if backend.accelerator is Accelerator.CPU:
         return 1
     pixels = _BATCH_PIXELS if backend.accelerator is Accelerator.CUDA else _BATCH_PIXELS // 4
-    return max(1, min(pixels // (width * height), _MOST_FRAMES))
+    return max(1, min(pixels // (width * height), _MAX_FRAMES))
 
 
 def _finished(start: Callable[[], Future[Callable[..., None]]]) -> Callable[..., None]:
