@@ -7,7 +7,7 @@ import pytest
 from tests.video.clips import av, copy, decoded, make, picture, pixels_of, samples
 from ungrain import UngrainError
 from ungrain._format import Layout
-from ungrain.video.containers.muxer import ContainerSink
+from ungrain.video.containers.sink import ContainerSink
 from ungrain.video.convert import Conversion, nearest_layout
 from ungrain.video.info import Frame, VideoInfo
 from ungrain.video.opening import open_source

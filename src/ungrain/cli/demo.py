@@ -41,7 +41,7 @@ def command(*, choice: DeviceSpec, overwrite: Overwrite = False, quiet: Quiet = 
     from ungrain.jobs.run import run_job
     from ungrain.jobs.tools import demo
     from ungrain.jobs.tools.preview.making import Preview, write_preview
-    from ungrain.video.containers.muxer import ContainerSink
+    from ungrain.video.containers.sink import ContainerSink
     from ungrain.video.formats.y4m import Y4mSink
     from ungrain.video.opening import open_source
     from ungrain.video.options import EncoderOptions

@@ -13,8 +13,9 @@ _BYTE_ORDERS = {b"SDPX": ">", b"XPDS": "<"}
 _GENERIC_END, _HEADER_END = 1664, 2048  # the film and television headers lie between
 _IMAGE_OFFSET, _FILE_SIZE, _INDUSTRY_SIZE, _ELEMENT_OFFSET = 4, 16, 28, 808
 _BIT_DEPTH, _REFERENCE_LEVELS, _FILM_RATE, _TIMECODE, _VIDEO_RATE = 803, 784, 1724, 1920, 1940
-# Copied from the input: the project and copyright, the orientation, and the transfer and colorimetric codes.
-_TEXTS_AND_CODES = (slice(260, 660), slice(801, 803))
+# Copied from the input: the project and copyright, the transfer and colorimetric codes, and the scanner's name.
+_TEXTS_AND_CODES = (slice(260, 660), slice(801, 803), slice(1556, 1620))
+_USER_DATA_SIZE = slice(32, 36)
 _ORIENTATION = 768
 _KEY_CODE = slice(1664, 1680)
 _UNSET = 0xFFFFFFFF
@@ -44,7 +45,11 @@ def stated_timecode(header: bytes, rate: Fraction) -> Timecode | None:
 
 
 def unkept_fields(header: bytes) -> list[str]:
-    return ["the film's key code"] * bool(header[_KEY_CODE].strip(b"\0\xff 0"))
+    fields = {
+        "the film's key code": header[_KEY_CODE].strip(b"\0\xff 0"),
+        "the DPX user data": header[_USER_DATA_SIZE].strip(b"\0\xff"),
+    }
+    return [words for words, data in fields.items() if data]
 
 
 def with_fields(image: bytes, source: bytes | None, rate: Fraction, timecode: Timecode | None) -> bytes:

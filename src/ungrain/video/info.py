@@ -229,10 +229,10 @@ class Source(ABC):
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _damaged(self, number: int, cause: str, state: str = "damaged") -> None:
+    def _damaged(self, number: int, cause: str, state: str = "damaged", going_on: str = "") -> None:
         fault = f"{self.name} is {state} at frame {number}: {cause}"
         if not self.options.keep_going:
-            raise UngrainError(f"{fault} (--keep-going finishes with what decodes)")
+            raise UngrainError(f"{fault} (--keep-going {going_on or 'finishes with what decodes'})")
         if fault not in self.losses:
             self.losses.append(fault)
 

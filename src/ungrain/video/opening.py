@@ -82,7 +82,7 @@ def open_sink(
 ) -> Sink:
     """A writer of one file for frames as `info` describes them, with all else of the source that it can keep."""
     if suffix in CONTAINERS:
-        from ungrain.video.containers.muxer import ContainerSink  # for start-up time
+        from ungrain.video.containers.sink import ContainerSink  # for start-up time
 
         return ContainerSink(path, name, CONTAINERS[suffix], source.container, info, settings, warn, trim)
     if suffix == ".yuv":

@@ -7,6 +7,8 @@ from fractions import Fraction
 
 import pytest
 
+from tests.video.clips import copy
+from tests.video.tools import needs_ffmpeg, streams
 from tests.video.y4m_files import bodies, y4m
 from ungrain import UngrainError
 from ungrain.video.formats.y4m import Y4mSink
@@ -201,3 +203,14 @@ def test_a_wait_for_a_silent_pipe_can_be_cancelled(tmp_path):
         with pytest.raises(UngrainError, match="cancelled"):
             read(source)
     os.close(holder)
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("rate", ["25:1", "2147483647:2147483646"])
+def test_the_header_is_one_that_ffmpeg_reads_and_says_what_it_left_out(tmp_path, rate):
+    tags = f"F{rate} A{rate} C420p10 XCOLORRANGE=LIMITED XLONG={'x' * 300} XA=1"
+    (source := tmp_path / "in.y4m").write_bytes(f"YUV4MPEG2 W16 H16 {tags}\nFRAME\n".encode() + bytes(768))
+    warnings = copy(source, target := tmp_path / "out.y4m")
+    assert "the tag XLONG" in warnings
+    assert (b" XA=1\n" in target.read_bytes()) == ("XA" not in warnings)
+    assert streams(target)[0]["pix_fmt"] == "yuv420p10le"

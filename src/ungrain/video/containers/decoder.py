@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ungrain.video.containers.damage import LossTracker, checksum_failures, demuxer_fault, without_restarts
-from ungrain.video.containers.describe import FrameInspector, FrameTags
+from ungrain.video.containers.frame_tags import FrameInspector, FrameTags
 from ungrain.video.containers.index import Keyframe, SeekPoint, shows
 from ungrain.video.containers.streams import late_tracks, main_video
 from ungrain.video.containers.timeline import Timeline, audio_of, demux, is_live
@@ -20,7 +21,8 @@ from ungrain.video.ffmpeg import av, open_input, reason, wrap_av_errors
 
 # These report damage only when told to raise. Told the same, others would also raise for harmless quirks.
 _SILENT_DECODERS = {"hevc", "mjpeg", "png"}
-_TRACK_POLL = 25  # frames between looks for new tracks: fewer than a Timeline reads ahead, so none at the end is missed
+_TRACK_POLL = 1  # seconds between looks for new tracks: less than a Timeline reads ahead, so none at the end is missed
+_MPEG2_SEQUENCE = re.compile(b"\0\0\1\xb3(...).{5,140}?\0\0\1\xb5[\x10-\x1f](.)", re.DOTALL)
 
 
 class _Missed(Exception):
@@ -36,6 +38,24 @@ def prepare_decoder(context: Any) -> None:
 
 def shape_of(frame: Any) -> str:
     return f"{frame.width}x{frame.height} {frame.format.name.replace('yuvj', 'yuv')}"
+
+
+class _Feeder:
+    """Decodes packets. At a new size, chroma format or kind of scan, MPEG-2's decoder would drop the frame it holds."""
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+        self._sequence: tuple[bytes, int] | None = None
+
+    def __call__(self, packet: Any) -> list[Any]:
+        frames = []
+        may_begin = self._context.name == "mpeg2video" and packet is not None and packet.is_keyframe
+        if may_begin and (header := _MPEG2_SEQUENCE.search(memoryview(packet)[:1024])):
+            before, self._sequence = self._sequence, (header[1], header[2][0] & 0x0E)
+            if before not in (None, self._sequence):
+                frames = self._context.decode(None)
+                self._context.flush_buffers()
+        return [*frames, *self._context.decode(packet)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,14 +168,15 @@ class Decoder:
             stream = main_video(container)
             context = stream.codec_context
             prepare_decoder(context)
-            codec, begun = context.name, False
+            codec, begun, decode = context.name, False, _Feeder(context)
+            poll = max(1, _TRACK_POLL // (video.usual_duration * video.time_base))
             # The decoder holds a frame for each of its threads, so a container's fault waits for those before it.
             latest: int | None = None
             faults: deque[tuple[int, str]] = deque()
             for count, packet in enumerate(self._packets(container, stream, keyframe)):
                 if self.is_cancelled:
                     return
-                if count % _TRACK_POLL == 0 and is_live(container):
+                if count % poll == 0 and is_live(container):
                     self._late_tracks = tuple(map(str, late_tracks(container)))
                 if isinstance(packet, str):
                     if latest is None:
@@ -174,7 +195,7 @@ class Decoder:
                         self._tracker.sent(packet.pts)
                 failures = checksum_failures.count
                 try:
-                    frames = context.decode(packet)
+                    frames = decode(packet)
                 except MemoryError:
                     raise
                 except av.FFmpegError as error:

@@ -12,35 +12,18 @@ from typing import Any, NamedTuple
 from ungrain._errors import OptionError, UngrainError
 from ungrain._format import FLOAT_BITS, Layout
 from ungrain.video.changes import ASPECT, COLOUR, FIELDS
+from ungrain.video.containers.codecs.settings import X265_HEIGHT, X265_WIDTH, can_be_sliced, codec_options, suits_x265
 from ungrain.video.convert import Conversion, describe, nearest_layout
 from ungrain.video.ffmpeg import av, capture_log, filter_chain, reason, wrap_av_errors
 from ungrain.video.info import Frame, Properties, Sink, VideoInfo, Warn
 from ungrain.video.options import EncoderOptions
 from ungrain.video.pixels import one_pixel, writable_packings
 
-_NVENC = {"preset": "p5", "rc": "vbr", "cq": "18"}
-# At these qualities, denoised footage is hard to tell from its encode.
-_DEFAULTS = {
-    "libx264": {"crf": "16", "preset": "fast"},
-    "libx264rgb": {"crf": "16", "preset": "fast"},
-    "libx265": {"crf": "16", "preset": "fast"},
-    "libsvtav1": {"crf": "20", "preset": "8"},
-    "libvpx-vp9": {"crf": "18", "row-mt": "1", "cpu-used": "3"},
-    "libvpx": {"crf": "6", "b": "100M"},
-    "h264_nvenc": _NVENC,
-    "hevc_nvenc": _NVENC,
-    "av1_nvenc": _NVENC,
-    "mpeg4": {"qmin": "2", "qmax": "2"},
-    "mpeg2video": {"qmin": "2", "qmax": "2"},
-    "mjpeg": {"qmin": "1", "qmax": "1", "b": "1G"},
-    "ffv1": {"level": "3", "g": "1", "slicecrc": "1"},
-}
-_MIN_SLICED_SIDE = 16  # for FFV1
-_X265_WIDTH, _X265_HEIGHT = 49, 16  # the least: given narrower frames, it starts and then corrupts the heap
-_MAX_X265_CRF = 51
 _WHOLE_CHROMA = re.compile("264|265|hevc|nvenc")  # encoders that refuse sizes which split a chroma sample
 _CODES_FIELDS = re.compile("264|mpeg[24]|prores|dnxhd")
 _FIELD_ORDERS = {"progressive": 1, "tff": 2, "bff": 3}
+_MASTERS = re.compile("prores|dnxhd")
+_MASTERS_FIELD_ORDERS = {"progressive": 1, "tff": 4, "bff": 5}  # which QuickTime states as interleaved fields
 # What each of these states in its packets, and so can change part way. They reorder frames by a known delay.
 _FOLLOWED = {
     **dict.fromkeys(("libx264", "libx264rgb", "mpeg2video"), (FIELDS, ASPECT, COLOUR)),
@@ -49,32 +32,9 @@ _FOLLOWED = {
     "ffv1": (FIELDS, ASPECT),
 }
 _X265_DELAY = 2  # frames, with a pyramid of B-frames
-_DNXHR_WIDTH, _DNXHR_HEIGHT = 256, 120  # the least
 _MAX_DELAY = 64  # frames between a packet's two timestamps
 
 os.environ.setdefault("SVT_LOG", "1")  # errors only: SVT-AV1 prints past FFmpeg's log
-
-
-def default_codec(container: str, info: VideoInfo, settings: EncoderOptions) -> str:
-    layout = info.layout
-    if settings.lossless:
-        return "ffv1"
-    if container == "webm":
-        return "libsvtav1"
-    if container == "mxf":  # FFmpeg's DNxHR has no fields and no alpha
-        is_large = layout.width >= _DNXHR_WIDTH and layout.height >= _DNXHR_HEIGHT
-        return "dnxhd" if is_large and not (layout.interlaced or layout.alpha) else "prores_ks"
-    if layout.bits > 8 and _suits_x265(layout):
-        return "libx265"
-    return "libx264rgb" if layout.color == "rgb" else "libx264"
-
-
-def _dnxhr_profile(layout: Layout) -> str:
-    return "dnxhr_444" if layout.subsampling == (0, 0) else "dnxhr_hqx" if layout.bits > 8 else "dnxhr_hq"
-
-
-def _suits_x265(layout: Layout) -> bool:
-    return layout.width >= _X265_WIDTH and layout.height >= _X265_HEIGHT
 
 
 def find_encoder(name: str) -> Any:
@@ -103,8 +63,8 @@ class Encoder:
         self.name: str = codec.name
         self.arguments = name, info, settings  # which start another like it
         self._source, self._settings = info, settings
-        if self.name == "libx265" and not _suits_x265(info.layout):
-            raise UngrainError(f"libx265 needs frames of at least {_X265_WIDTH}x{_X265_HEIGHT}: try --codec libx264")
+        if self.name == "libx265" and not suits_x265(info.layout):
+            raise UngrainError(f"libx265 needs frames of at least {X265_WIDTH}x{X265_HEIGHT}: try --codec libx264")
         offers = {layout: found for layout, found in writable_packings(codec).items() if self._takes(layout, info)}
         if not offers:
             size = f"{info.layout.width}x{info.layout.height}"
@@ -189,7 +149,7 @@ class Encoder:
     def _can_interlace(self, settings: EncoderOptions) -> bool:
         layout = self._layout
         if self.name == "ffv1":
-            return _can_be_sliced(layout)  # version 1 has no flags
+            return can_be_sliced(layout)  # version 1 has no flags
         is_baseline = settings.codec_options.get("profile") == "baseline"
         return layout.height % 2 == 0 and not is_baseline and self._takes(layout, self._source.with_fields("tff"))
 
@@ -214,7 +174,7 @@ class Encoder:
         context.time_base = 1 / info.rate
         context.color_primaries, context.color_trc = info.primaries, info.transfer
         context.colorspace, context.color_range = info.matrix, info.range
-        context.field_order = _FIELD_ORDERS[info.fields]
+        context.field_order = (_MASTERS_FIELD_ORDERS if _MASTERS.match(self.name) else _FIELD_ORDERS)[info.fields]
         context.thread_type = "AUTO"
         if self.name != "mjpeg":
             context.flags |= flags.global_header
@@ -222,7 +182,7 @@ class Encoder:
             context.sample_aspect_ratio = info.aspect
         if layout.interlaced and _CODES_FIELDS.search(self.name) and layout.height % 2 == 0:
             context.flags |= flags.interlaced_dct | flags.interlaced_me
-        context.options = self._options(context, info, is_variant=any(followed))
+        context.options = codec_options(context, info, self._settings, is_variant=any(followed))
         with capture_log(av.logging.WARNING) as log:
             try:
                 context.open()
@@ -235,37 +195,6 @@ class Encoder:
             if re.match("Error parsing option|Unknown option|Invalid value for", text):
                 raise OptionError(f"the encoder {self.name} will not start: {text.strip().rstrip('.')}")
         return scratch, stream
-
-    def _options(self, context: Any, info: VideoInfo, *, is_variant: bool) -> dict[str, str]:
-        settings = self._settings
-        layout, given = info.layout, dict(settings.codec_options)
-        options = {**_DEFAULTS.get(self.name, {}), "chroma_sample_location": info.siting}
-        if given.keys() & {"b", "qp"}:
-            options = {key: value for key, value in options.items() if key not in ("crf", "cq", "qmin", "qmax", "rc")}
-        supported = context.supported_options
-        known = {option.name for option in (*supported.generic, *supported.private)}
-        if unknown := given.keys() - known:
-            raise OptionError(f"the encoder {self.name} has no option {min(unknown)!r}")
-        if settings.crf is not None:
-            key = next((key for key in ("crf", "cq") if key in known), None)
-            if key is None:
-                raise OptionError(f"the encoder {self.name} has no --crf: set its quality with --codec-option")
-            if self.name == "libx265" and settings.crf > _MAX_X265_CRF:
-                raise OptionError(f"crf must be from 0 to {_MAX_X265_CRF} for libx265, not {settings.crf:g}")
-            options[key] = f"{settings.crf:g}"
-        if self.name == "ffv1" and layout.bits == FLOAT_BITS:
-            options |= {"level": "4", "strict": "experimental"}
-        elif self.name == "ffv1" and not _can_be_sliced(layout):
-            options = {**options, "level": "1", "slicecrc": "0"}
-        if self.name == "dnxhd" and not given.keys() & {"profile", "b"}:
-            options["profile"] = _dnxhr_profile(layout)
-        if self.name == "prores_ks":
-            options["vendor"] = "apl0"  # some of Apple's programs refuse any other
-        # Under another number, the parameter sets of the file's header stay valid for a player that seeks back.
-        if own := _own_parameters(self.name, info) + ["sps-id=1"] * (is_variant and "264" in self.name):
-            key = f"{self.name.removeprefix('lib').removesuffix('rgb')}-params"
-            options[key] = ":".join(filter(None, [*own, given.pop(key, "")]))
-        return options | given
 
     def _picture(self, frame: Frame) -> Any:
         info = self._coded_info(self._coded)
@@ -315,30 +244,3 @@ class EncodingSink(Sink):
 
     def close(self) -> None:
         self.encoder.close()
-
-
-def _can_be_sliced(layout: Layout) -> bool:
-    """FFV1's slices lose the last column or row of chroma at some sizes that split a chroma sample."""
-    sides = zip((layout.width, layout.height), layout.subsampling, strict=True)
-    return all(side >= _MIN_SLICED_SIDE and side % (1 << shift) == 0 for side, shift in sides)
-
-
-def _own_parameters(name: str, info: VideoInfo) -> list[str]:
-    """What FFmpeg does not pass on to the library, above all HDR10, which each spells in its own way."""
-    if name not in ("libx264", "libx264rgb", "libx265", "libsvtav1"):
-        return []
-    parameters = ["log-level=none"] if name == "libx265" else []
-    if "264" in name and info.layout.interlaced and info.layout.height % 2 == 0:
-        parameters.append(f"{info.fields}=1")  # or the first frame is marked top field first whatever it is
-    if display := info.mastering:
-        points, light = list(display.chromaticities), [display.brightest, display.darkest]
-        if name == "libsvtav1":
-            values = [f"{value:.6f}" for value in points + light]
-        else:
-            values = [str(round(value * 50000)) for value in points] + [str(round(value * 10000)) for value in light]
-        key = "master-display" if name == "libx265" else "mastering-display"
-        parameters.append("{0}=G({3},{4})B({5},{6})R({1},{2})WP({7},{8})L({9},{10})".format(key, *values))
-    if levels := info.light_levels:
-        key = {"libx265": "max-cll", "libsvtav1": "content-light"}.get(name, "cll")
-        parameters.append(f"{key}={levels[0]},{levels[1]}")
-    return parameters

@@ -7,25 +7,19 @@ import itertools
 import shutil
 import tempfile
 from array import array
-from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from ungrain._errors import OptionError, UngrainError
-from ungrain.video.changes import COLOUR, FIELDS, TIMING, TRACKS, ChangeWatch
-from ungrain.video.containers.encoder import Encoder, EncodingSink, default_codec
+from ungrain._errors import OptionError
 from ungrain.video.containers.matroska import ROOM, set_pixel_aspect, with_hdr
 from ungrain.video.containers.passthrough.base import Window
 from ungrain.video.containers.passthrough.interleave import PassthroughStreams
 from ungrain.video.containers.passthrough.surprises import Findings
-from ungrain.video.containers.same_codec import refusal, same_codec
 from ungrain.video.containers.streams import can_copy, codec_of
-from ungrain.video.convert import describe
-from ungrain.video.ffmpeg import av, packet_of, set_side_data, url, wrap_av_errors
-from ungrain.video.info import Properties, Trim, VideoInfo, Warn, join_words
-from ungrain.video.options import NTSC_RATES, SAME_CODEC, EncoderOptions
-from ungrain.video.pixels import one_pixel
+from ungrain.video.ffmpeg import av, url, wrap_av_errors
+from ungrain.video.info import Trim, VideoInfo, Warn, join_words
+from ungrain.video.options import NTSC_RATES
 
 _MATROSKA = ("matroska", "webm")
 _INTERLEAVED = {"max_interleave_delta": "1000000"}  # packets come in order, so a sparse track need not be awaited
@@ -38,7 +32,6 @@ _OPTIONS = {
     "mxf": {},
 }
 _MXF_RATES = sorted([*NTSC_RATES[:4], *map(Fraction, (24, 25, 30, 48, 50, 60))])
-_PARAMETER_SETS = ("libx264", "libx264rgb", "libx265")  # encoders whose headers are not in their packets
 _COPIED_FROM_TEMPLATE = ("extradata", "pix_fmt", "field_order", "reorder_depth", "bits_per_coded_sample")
 
 
@@ -59,7 +52,7 @@ def _losses(kind: str, codec: str, info: VideoInfo) -> dict[str, object]:
     return {
         "the ICC profile": info.icc_profile,
         "the EXIF data": info.exif,
-        "the field order": info.layout.interlaced and kind == "webm",
+        "the field order": info.layout.interlaced and (kind == "webm" or (kind, codec) == ("mxf", "prores")),
         "the chroma siting": info.has_unusual_siting and not _states_siting(kind, codec, info),
         "the reel name": info.reel and (kind == "mp4" or (kind == "mov" and not info.timecode)),
         "the variable frame rate": info.variable_rate and kind == "mxf",
@@ -90,12 +83,12 @@ class Muxer:
         self._tell = warn
         self._first = 0
         self._times = array("q")  # each packet's pts, dts and duration, for a second writing
-        if not can_copy(template, kind):
-            advice = "choose another codec" + ", or .mkv" * can_copy(template, "matroska")
-            raise OptionError(f"{kind} cannot hold {codec_of(template)} video: {advice}")
         if kind == "mxf" and info.rate not in _MXF_RATES:
             rates = join_words([f"{float(rate):.5g}" for rate in _MXF_RATES])
             raise OptionError(f"mxf cannot hold {float(info.rate):.5g} frames a second, only {rates}: write .mov")
+        if not can_copy(template, kind):
+            advice = "choose another codec" + ", or .mkv" * can_copy(template, "matroska")
+            raise OptionError(f"{kind} cannot hold {codec_of(template)} video: {advice}")
         self._open(template, None)
         lost = [*(self._passthrough.lost if self._passthrough else ()), *info.unkept]
         lost += [what for what, is_lost in _losses(kind, codec_of(template), info).items() if is_lost]
@@ -112,6 +105,11 @@ class Muxer:
         with wrap_av_errors(self._failure):
             if self._passthrough:
                 self._passthrough.begin(time)
+
+    def expect_late_tracks(self) -> None:
+        """The video's reader has met some."""
+        if self._passthrough:
+            self._passthrough.wake()
 
     def write(self, packet: Any) -> None:
         """A packet in `info.time_base`, with both timestamps and its duration."""
@@ -233,82 +231,9 @@ class Muxer:
             stream.set_display_matrix(info.display_matrix)
         if self._is_mp4 and codec_of(template) == "hevc":
             context.codec_tag = "hvc1"  # Apple's players refuse the default, hev1
-        elif self._is_mp4 and codec_of(template) == "prores":
+        elif self._kind != "mxf" and codec_of(template) == "prores":
             context.codec_tag = template.codec_context.codec_tag  # which is its profile
         if codec_of(template) == "dnxhd" and self._is_mp4:
             context.codec_tag = "AVdh" if "DNXHR" in (template.codec_context.profile or "") else "AVdn"
         stream.disposition = av.stream.Disposition.default
         return stream
-
-
-class ContainerSink(EncodingSink):
-    def __init__(
-        self,
-        path: Path,
-        name: str,
-        kind: str,
-        source: Path | None,
-        info: VideoInfo,
-        settings: EncoderOptions,
-        warn: Warn,
-        trim: Trim | None = None,
-    ) -> None:
-        if settings.codec == SAME_CODEC:
-            self.encoder = _same_encoder(info, settings, warn)
-        else:
-            self.encoder = Encoder(settings.codec or default_codec(kind, info, settings), info, settings, warn)
-        self.muxer = Muxer(path, name, kind, source, self.encoder.stream, self.encoder.info, warn, trim)
-        # Players go by the container's aspect, and by MP4's colours, whatever the packets say. MXF's header binds all.
-        held = {"mxf": set(), "matroska": {FIELDS, COLOUR}}.get(kind, {FIELDS}) & self.encoder.follows
-        self._watch = ChangeWatch(name, info, warn, {*held, TRACKS, *[TIMING] * (kind != "mxf")})
-        self._kind, self._followed = kind, Properties()
-        self._headers = {self._followed: self.encoder.headers}
-
-    def begin(self, first: int) -> None:
-        self.muxer.begin(first)
-
-    def write_packet(self, packet: Any, properties: Properties | None) -> None:
-        self._watch.see(packet.dts, properties)
-        if self.encoder.name in _PARAMETER_SETS and packet.is_keyframe:
-            packet = self._with_headers(packet, self.encoder.followed(properties))
-        self.muxer.write(packet)
-
-    def end(self) -> None:
-        self.muxer.finish()
-
-    def close(self) -> None:
-        self.muxer.close()
-        super().close()
-
-    def _with_headers(self, packet: Any, followed: Properties) -> Any:
-        """Once the parameter sets have changed, MP4 takes a description for each, and the others take them inline."""
-        if followed not in self._headers:
-            self._headers[followed] = self.encoder.headers_for(followed)
-        headers, has_changed, self._followed = self._headers[followed], followed != self._followed, followed
-        if self._kind in ("mp4", "mov"):
-            if has_changed:
-                set_side_data(packet, "new_extradata", headers)
-        elif self._kind == "mxf" or len(self._headers) > 1:
-            whole = packet_of(headers + bytes(packet))
-            for name in ("pts", "dts", "duration", "time_base", "is_keyframe"):
-                setattr(whole, name, getattr(packet, name))
-            return whole
-        return packet
-
-
-def _same_encoder(info: VideoInfo, settings: EncoderOptions, warn: Warn) -> Encoder:
-    settings, told = same_codec(info, settings), list[str]()
-    assert settings.codec is not None
-    try:
-        encoder = Encoder(settings.codec, info, settings, told.append)
-    except UngrainError as error:
-        raise refusal(str(error)) from None
-    have, written = one_pixel(info.layout), one_pixel(encoder.info.layout)
-    if encoder.name == "prores_ks" and have == replace(written, bits=12):  # ProRes 4444 always decodes to 12 bits
-        told = ["FFmpeg's ProRes encoder takes 10 bits, so the lowest 2 of the 12 are rounded away"]
-    elif have != written:
-        encoder.close()
-        raise refusal(f"{encoder.name} cannot write {describe(have)} at {info.layout.width}x{info.layout.height}")
-    for message in told:
-        warn(message)
-    return encoder

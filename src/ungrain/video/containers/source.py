@@ -20,9 +20,6 @@ from ungrain.video.containers.damage import is_cut_short
 from ungrain.video.containers.decoder import Decoder, Picture, VideoStream, shape_of
 from ungrain.video.containers.describe import (
     PNG,
-    FrameInspector,
-    FrameTags,
-    PropertyReader,
     claimed_rates,
     describe_frame,
     describe_video,
@@ -30,6 +27,7 @@ from ungrain.video.containers.describe import (
     labels_of,
     may_pull_down,
 )
+from ungrain.video.containers.frame_tags import FrameInspector, FrameTags, PropertyReader
 from ungrain.video.containers.index import PacketIndex, SeekPoint, packets_are_frames, shows
 from ungrain.video.containers.streams import is_cover, main_video, other_streams_of
 from ungrain.video.containers.timeline import demux, is_live
@@ -204,7 +202,9 @@ class ContainerSource(Source):
             is_cut_short=cut_short,
             may_pull_down=may_pull_down(context),
         )
-        if self._video.is_exact and (skipped := sum(frame.pts is not None and time < frame.pts for time in times)):
+        # Later packets with earlier times belong to another recording.
+        leading = itertools.takewhile(lambda time: frame.pts is not None and time <= frame.pts, times)
+        if self._video.is_exact and (skipped := sum(time < frame.pts for time in leading)):
             info = replace(info, unkept=(*info.unkept, f"the first {skipped} frames (they refer to earlier ones)"))
         self.info = info.with_fields(self.options.fields)
         self._set_rate(self._first_times(times))
@@ -340,7 +340,7 @@ class ContainerSource(Source):
                 f"{self.shape} becomes {shape_of(picture.frame)}, and one output cannot hold both: "
                 f"denoise each part by itself, with --frames {before} and then --frames {after}"
             )
-            self._damaged(number, cause, "of another size or format")
+            self._damaged(number, cause, "of another size or format", "stops there")
 
     def _shown_packets(self) -> Iterator[Any]:
         container, stream = self._open()

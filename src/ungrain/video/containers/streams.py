@@ -78,10 +78,11 @@ def other_streams_of(container: Any, video: Any) -> list[str]:
 
 def can_copy(stream: Any, container: str) -> bool:
     """Whether FFmpeg writes a header for it, which tests more than its tables do."""
+    has_header = False
     with contextlib.suppress(av.FFmpegError, ValueError), av.open(io.BytesIO(), "w", container) as trial:
         added = trial.add_stream_from_template(stream, opaque=True)
         if container == "mxf":  # which takes only some rates, and that is another question
             added.time_base = Fraction(1, 25)
         trial.start_encoding()
-        return True
-    return False
+        has_header = True  # MXF then fails to close, for lack of frames
+    return has_header

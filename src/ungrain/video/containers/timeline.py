@@ -69,9 +69,10 @@ class _Held:
 
 @dataclass
 class _Stream:
-    due: int | None = None  # these three describe the last packet read
+    due: int | None = None  # these four describe the last packet read
     duration: int = 0
     position: int = 0
+    offset: int = 0
     end: int | None = None  # on the timeline, of the packets given out
     correction: int = 0  # for a jump of this stream alone
 
@@ -107,9 +108,9 @@ class Timeline:
         self._held.append(held)
         if isinstance(item, str):
             return
-        if None not in (item.pts, item.dts):  # one may wrap before the other
-            item.pts -= round((item.pts - item.dts) / _WRAP) * _WRAP
         stream = self._streams.setdefault(item.stream_index, _Stream())
+        item.dts = self._unwrapped(item.dts, [stream.due, *(each.due for each in self._streams.values())])
+        item.pts = self._unwrapped(item.pts, [item.dts, stream.due, *(each.due for each in self._streams.values())])
         is_video = item.stream_index == self._video
         time = next((time for time in (item.dts, item.pts, stream.due) if time is not None), None)
         stream.duration = item.duration or stream.duration or (self._second // 25 if is_video else 0)
@@ -119,10 +120,21 @@ class Timeline:
             return
         held.stream, held.time, held.duration, held.position = item.stream_index, time, stream.duration, stream.position
         held.step = None if stream.due is None else time - stream.due
-        held.offset = self._video_offset if is_video else self._offset
+        # The last packets of a track that has ended come only at the end of the file, after any number of jumps.
+        stream.offset = self._offset if self._breaks(held) else stream.offset
+        held.offset = self._video_offset if is_video else stream.offset
         stream.due = time + stream.duration
         if is_video:
             self._look_for_jump(held)
+
+    def _unwrapped(self, time: int | None, others: list[int | None]) -> int | None:
+        """FFmpeg undoes a wrap by comparing with the file's first time, which misleads it in joined recordings."""
+        for other in others:
+            if time is not None and other is not None:
+                nearest = time - round((time - other) / _WRAP) * _WRAP
+                if abs(nearest - other) <= MAX_GAP * self._second:
+                    return nearest
+        return time
 
     def _look_for_jump(self, held: _Held) -> None:
         pts, step = held.item.pts, held.step or 0
@@ -142,11 +154,12 @@ class Timeline:
         video = by_stream.pop(self._video)
         place = next(place for place, held in enumerate(video) if held is jump)
         offset = self._video_offset_after(video[:place], video[place:])
-        pieces = {index: self._split(packets, jump) for index, packets in by_stream.items()}
+        last_old = video[place - 1].position if place else 0
+        pieces = {index: self._split(packets, jump, last_old) for index, packets in by_stream.items()}
         heard = [(index, *piece) for index, piece in pieces.items() if index in self._audio]
         steady = [before for _, before, after in heard if not after and self._runs_past(before, jump)]
         if steady and not any(after for _, _, after in heard):  # a false timestamp, or a still picture over sound
-            beside = next(held for held in steady[0] if held.position >= jump.position)
+            beside = next((held for held in steady[0] if held.position >= jump.position), steady[0][-1])
             offset = self._offset if abs(jump.time - beside.time) < _SKEW * self._second else offset
         else:
             for index, before, after in heard:
@@ -159,6 +172,7 @@ class Timeline:
             for _, after in pieces.values():
                 for held in after:
                     held.offset, held.begins_piece = offset, held is after[0]
+                    self._streams[held.stream].offset = offset
         self._video_offset = offset
         for held in video[place:]:
             held.offset = offset
@@ -173,26 +187,37 @@ class Timeline:
         shown = [held.item.pts for held in after if held.item.pts is not None]
         return max(end for end in ends if end is not None) - min(shown, default=after[0].time)
 
-    def _split(self, packets: list[_Held], jump: _Held) -> tuple[list[_Held], list[_Held]]:
-        """One stream's packets from before the jump, and from after it."""
-        size, skew = abs(jump.step or 0), _SKEW * self._second
+    def _split(self, packets: list[_Held], jump: _Held, last_old: int) -> tuple[list[_Held], list[_Held]]:
+        """One stream's packets from before the jump, and from after it. `last_old` is where the video's last lies."""
+        step, skew = jump.step or 0, _SKEW * self._second
+        # Where files were joined, all streams change at one place. In a broadcast, sound makes the same step later.
+        lags = any(
+            held.position >= jump.position and self._breaks(held) and abs((held.step or 0) - step) < self._second // 10
+            for held in packets
+        )
         # What an earlier jump has claimed is not claimed again, unless it lies beyond this one too.
         claimed = [place for place, held in enumerate(packets) if held.begins_piece and held.position < jump.position]
         for place in range(claimed[-1] + 1 if claimed else 0, len(packets)):
             held = packets[place]
-            breaks = held.step is None or abs(held.step) > max(held.duration // 2, self._second // 500)
+            breaks = self._breaks(held)
             if held.position >= jump.position:
-                is_after = breaks or size <= skew
+                is_after = breaks or (abs(step) <= skew and not lags)
             else:  # the new recording may begin with this stream
                 is_near = breaks and abs(held.time - jump.time) < skew
-                is_after = is_near and (size > 2 * skew or ((held.step or 0) < 0 and held.time <= jump.time))
+                leads = held.position > last_old and (held.step or 0) < step / 2 and held.time <= jump.time
+                is_after = is_near and (abs(step) > 2 * skew or leads)
             if is_after:
                 return packets[:place], packets[place:]
         return packets, []
 
+    def _breaks(self, held: _Held) -> bool:
+        return held.step is None or abs(held.step) > max(held.duration // 2, self._second // 500)
+
     def _runs_past(self, packets: list[_Held], jump: _Held) -> bool:
+        """Whether sound with no break in it goes on well after the jump, or has filled the time that it skips."""
+        skew = _SKEW * self._second
         later = sum(held.duration for held in packets if held.position >= jump.position)
-        return later > _SKEW * self._second // 2
+        return later > skew // 2 or bool(packets and (jump.step or 0) > skew > abs(packets[-1].time - jump.time))
 
     def _end_of(self, held: _Held) -> int:
         """A frame with no time of showing, as in program streams, is shown a frame after it is decoded, or later."""

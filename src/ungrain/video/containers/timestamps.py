@@ -65,8 +65,12 @@ def without_pulldown(frames: Iterable[_T], time_base: Fraction) -> Generator[_T,
         step = second.pts - first.pts if first and second else 0
         return next((count for count in (2, 3) if abs(step - count * field) <= slack), 0)
 
-    window: deque[_T | None] = deque([None] * 4, maxlen=5)
+    window: deque[_T | None] = deque([None] * 5, maxlen=5)
     for newest in itertools.chain(frames, [None, None]):
+        if newest is None and (last := window[4]) and window[3]:  # whose time is often a guess
+            earlier, before, step = (fields(window[place], window[place + 1]) for place in (1, 2, 3))
+            if {earlier, before} == {2, 3} and step == before:
+                window[4] = last._replace(pts=window[3].pts + round(earlier * field), duration=round(before * field))
         window.append(newest)
         if frame := window[2]:
             earlier, before, own, after = itertools.starmap(fields, itertools.pairwise(window))

@@ -9,18 +9,14 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from ungrain.video.containers.passthrough.base import CopiedTrack, Track, Window
-from ungrain.video.containers.passthrough.channels import Sound, Target, places
+from ungrain.video.containers.passthrough.channels import Sound, Target, places, samples_of
 from ungrain.video.containers.streams import codec_of
 from ungrain.video.ffmpeg import av, packet_of
 from ungrain.video.info import Warn
 
 _SLACK = Fraction(1, 50)  # seconds by which a timestamp may stray from the count of samples: less than a viewer notices
 _PADDING = Fraction(1, 10)  # seconds: the most that encoders add at the two ends of a recording
-_DTYPES = {"u8": np.uint8, "s16": np.int16, "s32": np.int32, "flt": np.float32}
 # The bits of a packet's first eight bytes that state its layout and rate, for codecs whose packets do.
 _FORM_BITS = {
     "aac": 0x0000FDC000000000,  # in ADTS
@@ -29,6 +25,8 @@ _FORM_BITS = {
     "mp2": 0x001E0CC000000000,
     "mp3": 0x001E0CC000000000,
 }
+# The first twelve bits of each packet, for codecs whose packets the muxers parse, and fail at.
+_SYNC_WORDS = {"aac": 0xFFF, "ac3": 0x0B7, "eac3": 0x0B7}
 
 
 def bytes_per_sample(stream: Any) -> int:
@@ -129,10 +127,16 @@ class CopiedAudio(CopiedTrack):
         super().__init__(source, stream, window, warn, earliest)
         self._decoder, self._mask = source.codec_context, _FORM_BITS.get(codec_of(source), 0)
         self._is_raw_aac = codec_of(source) == "aac" and bool(self._decoder.extradata)
+        self._sync_word = None if self._is_raw_aac else _SYNC_WORDS.get(codec_of(source))
         self._header: int | None = None
 
     def convert(self, packet: Any) -> Iterator[Any]:
+        time = packet.pts * self._tick
         for kept in super().convert(packet):
+            if self._sync_word and int.from_bytes(memoryview(kept)[:2]) >> 4 != self._sync_word:
+                if self.sounds:  # a recording may begin inside a packet
+                    self._warn_once(f"{self._label} is damaged, and what is not sound is left out, first", time)
+                continue
             header = 0 if self._is_raw_aac else int.from_bytes(memoryview(kept)[:8]) & self._mask
             if self._mask and (header != self._header or kept.has_sidedata("new_extradata")):
                 with av.logging.Capture(), contextlib.suppress(av.FFmpegError):
@@ -207,23 +211,19 @@ class ConvertedAudio(_Samples):
         start = self._grid.next - (stop - first)
         yield from self._silence(start, gap)
         if stop:
-            given = np.frombuffer(frame.planes[0], _DTYPES[self._format], frame.samples * len(self._places))
-            samples = self._blank(stop - first)
+            placed = self._blank(start, stop - first)
             # Channels that have no place are seen in `sounds`, and the track is then written again.
-            if max(self._places) < samples.shape[1]:
-                samples[:, self._places] = given.reshape(frame.samples, -1)[first:stop]
-            yield from self._encode(start, samples)
+            if max(self._places) < len(self.target.sound.channels):
+                samples_of(placed)[:, self._places] = samples_of(frame)[first:stop]
+            yield from self.stream.encode(placed)
 
     def _silence(self, stop: int, count: int) -> Iterator[Any]:
         for at in range(stop - count, stop, self.target.sound.rate):
-            yield from self._encode(at, self._blank(min(self.target.sound.rate, stop - at)))
+            yield from self.stream.encode(self._blank(at, min(self.target.sound.rate, stop - at)))
 
-    def _blank(self, count: int) -> NDArray[Any]:
-        return np.zeros((count, len(self.target.sound.channels)), _DTYPES[self._format])
-
-    def _encode(self, start: int, samples: NDArray[Any]) -> Iterator[Any]:
+    def _blank(self, start: int, count: int) -> Any:
         sound = self.target.sound
-        frame = av.AudioFrame(self._format, sound.layout, len(samples))
-        np.frombuffer(frame.planes[0], samples.dtype, samples.size)[:] = samples.ravel()
+        frame = av.AudioFrame(self._format, sound.layout, count)
+        samples_of(frame)[:] = 0
         frame.pts, frame.time_base, frame.sample_rate = start, Fraction(1, sound.rate), sound.rate
-        yield from self.stream.encode(frame)
+        return frame

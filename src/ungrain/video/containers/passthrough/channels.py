@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import io
+import re
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ungrain.video.containers.streams import codec_of
 from ungrain.video.ffmpeg import av
@@ -24,9 +28,13 @@ _REPLACEMENTS = {
 }
 _ORDER = "FL FR FC LFE BL BR FLC FRC BC SL SR TC TFL TFC TFR TBL TBC TBR DL DR WL WR".split()  # noqa: SIM905
 _UNNAMED = "NONE"
+_DTYPES = {"u8": np.uint8, "s16": np.int16, "s32": np.int32, "flt": np.float32}
+_FIRST_TRUE_LABELS = 61  # libavformat's version
 _AAC_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000, 64000, 88200, 96000)
 _BITS_PER_CHANNEL = 96_000  # a second, at 48 kHz: half as much again as FFmpeg's default
-_TRIAL_SAMPLES = 4800
+_TRIAL_SAMPLES = 4800  # for each channel
+_TRIAL_TONE = 0.01  # radians a sample: low enough for an LFE channel
+_SURROUND_ENCODED = ("DL", "DR")  # Lt/Rt, which plays as stereo
 
 
 class Sound(NamedTuple):
@@ -77,6 +85,21 @@ class Target(NamedTuple):
         return stream
 
 
+def samples_of(frame: Any) -> NDArray[Any]:
+    """A view of a frame in a packed format, with a column for each channel."""
+    shape = frame.samples, frame.layout.nb_channels
+    return np.frombuffer(frame.planes[0], _DTYPES[frame.format.name], shape[0] * shape[1]).reshape(shape)
+
+
+def repair_order(stream: Any) -> None:
+    """FFmpeg before 7.0 stored PCM in MOV in its own order, under labels such as 7.1's that mean another."""
+    writer = re.fullmatch(r"Lavf([0-9]+)\..*", stream.container.metadata.get("encoder", ""))
+    sound = Sound.of(stream.codec_context)
+    is_old = writer and int(writer[1]) < _FIRST_TRUE_LABELS and "mov" in stream.container.format.name
+    if is_old and is_pcm(stream) and sound.is_named and (ordered := _union([sound])) != sound:
+        stream.codec_context.layout = ordered.layout
+
+
 def is_pcm(stream: Any) -> bool:
     return codec_of(stream).startswith("pcm_") or codec_of(stream) == "s302m"
 
@@ -125,23 +148,34 @@ def choose_target(stream: Any, sounds: Sequence[Sound], container: str) -> Targe
 def _candidates(codec: str, sound: Sound, is_deep: bool) -> Iterator[Target]:
     for each in (sound, _twin(sound)) if sound.is_named else (_usual(sound),):
         yield Target(codec, each, is_deep)
+    if sound.channels == _SURROUND_ENCODED:
+        yield Target(codec, _usual(sound), is_deep, keeps_names=False)
     if codec == "libopus":
         yield Target(codec, sound._replace(channels=(_UNNAMED,) * len(sound.channels)), is_deep, not sound.is_named)
 
 
 def _survives(target: Target, container: str) -> bool:
-    """Whether the channels come back from a file as they went in. Encoders accept more layouts than they can state."""
-    written = io.BytesIO()
-    with av.logging.Capture(), contextlib.suppress(av.FFmpegError, ValueError, StopIteration):
+    """Whether the channels come back from a file as they went in.
+
+    Encoders accept more layouts than they can state, and FFmpeg's Opus encoder shuffles the channels of 5.0 and 6.1.
+    """
+    written, count = io.BytesIO(), len(target.sound.channels)
+    burst = 9000 * np.hanning(_TRIAL_SAMPLES) * np.sin(_TRIAL_TONE * np.arange(_TRIAL_SAMPLES))
+    in_turn = np.kron(np.eye(count), burst[:, None]).astype(np.int16)
+    with av.logging.Capture(), contextlib.suppress(av.FFmpegError, ValueError):
         with av.open(written, "w", container) as output:
             stream = target.open(output)
-            frame = av.AudioFrame("s16", target.sound.layout, _TRIAL_SAMPLES)
-            frame.planes[0].update(bytes(frame.planes[0].buffer_size))
+            frame = av.AudioFrame("s16", target.sound.layout, len(in_turn))
+            samples_of(frame)[:] = in_turn
             frame.pts, frame.time_base, frame.sample_rate = 0, Fraction(1, target.sound.rate), target.sound.rate
             output.mux([*stream.encode(frame), *stream.encode(None)])
         written.seek(0)
         with av.open(written) as read:
-            return Sound.of(next(read.decode(audio=0))).channels == target.sound.channels
+            frames = list(read.decode(audio=0))
+        if frames and Sound.of(frames[0]).channels == target.sound.channels:
+            packer = av.AudioResampler("s16", frames[0].layout)
+            heard = np.concatenate([samples_of(each) for frame in frames for each in packer.resample(frame)])
+            return bool(np.all(np.diff(heard.argmax(axis=0)) > 0))
     return False
 
 

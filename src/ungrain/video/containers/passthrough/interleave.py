@@ -9,6 +9,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
+from ungrain.video.containers.describe import has_no_timestamps
 from ungrain.video.containers.passthrough.audio import ConvertedAudio
 from ungrain.video.containers.passthrough.base import Window
 from ungrain.video.containers.passthrough.channels import Sound, has_room
@@ -46,10 +47,11 @@ class PassthroughStreams:
         self._audio = findings.audio if findings else audio_of(self._input)
         self._lookout = Lookout(self._input) if is_live(self._input) else None
         self._packets: Iterator[Any] = iter(())
+        self._is_idle = False
         self._waiting: tuple[Fraction, Any] | None = None
         self._heard: list[Fraction] = []  # when the sound begins and ends
         self._keeps_times = not (trimmed or self._lookout or abs(self._input.start_time or 0) > _MAX_LEAD_IN * 10**6)
-        self._keeps_times &= self._kind != "mxf"
+        self._keeps_times &= self._kind != "mxf" and not has_no_timestamps(self._input)
 
         self.lost = copy_stream_tags(self._video, output.streams[0], unchanged=False)
         silent = self._lookout.silent if self._lookout else ()
@@ -63,7 +65,8 @@ class PassthroughStreams:
     def begin(self, first: Fraction) -> None:
         """Set the window's origin, unless it has a start. `first` is when the first frame is shown."""
         self._mux(iter(self._set.covers))
-        self._packets = self._read()
+        self._is_idle = not (self._set.tracks or (self._lookout and self._lookout.silent))
+        self._packets = iter(()) if self._is_idle else self._read()
         if self._window.start is None and (first < 0 or not self._keeps_times):
             peeked, starts = [], [first]
             for packet in itertools.islice(self._packets, _MAX_PEEKED):
@@ -74,6 +77,11 @@ class PassthroughStreams:
                     if time > first + _SKEW:
                         break
             self._window.origin, self._packets = min(starts), itertools.chain(peeked, self._packets)
+
+    def wake(self) -> None:
+        """A source that seems to hold only video is not read until this says that it holds more."""
+        if self._is_idle:
+            self._is_idle, self._packets = False, self._read()
 
     def advance(self, time: Fraction) -> None:
         """Write what is due up to this time of the source."""
@@ -140,8 +148,6 @@ class PassthroughStreams:
     def _read(self) -> Iterator[Any]:
         """The packets of the tracks, and in a live format those of the video too, to keep pace by."""
         tracks, lookout = self._set.tracks, self._lookout
-        if not (tracks or lookout):
-            return iter(())
         early = (self._window.start or 0) - _MAX_CUE
         can_seek = self._trimmed and not lookout and all(track.can_seek for track in tracks.values())
         if can_seek and early > (self._input.start_time or 0) / 1e6:

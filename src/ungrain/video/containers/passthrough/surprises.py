@@ -49,6 +49,7 @@ class Lookout:
         self._codecs = {track.number: track for track in current_tracks(container)}
         # Broadcasts announce tracks long before they send them, and some never come.
         self.silent = {stream.index for stream in container.streams.audio} - audio_of(container)
+        self.silent |= {s.index for s in container.streams.video if s.codec_context and not s.codec_context.width}
         self._position = 0
         self.late: dict[int, TrackSummary] = {}
         self.recoded: dict[int, tuple[TrackSummary, str]] = {}  # with the new codec

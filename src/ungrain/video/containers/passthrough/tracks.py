@@ -12,7 +12,15 @@ from ungrain._errors import UngrainError
 from ungrain.video.containers.matroska import with_codec_delay
 from ungrain.video.containers.passthrough.audio import ConvertedAudio, CopiedAudio, PcmTrack, bytes_per_sample
 from ungrain.video.containers.passthrough.base import CopiedTrack, Track, Window
-from ungrain.video.containers.passthrough.channels import Sound, choose_target, is_at_home, is_pcm, pcm_keeps_names
+from ungrain.video.containers.passthrough.channels import (
+    Sound,
+    choose_target,
+    is_at_home,
+    is_pcm,
+    pcm_keeps_names,
+    places,
+    repair_order,
+)
 from ungrain.video.containers.passthrough.subtitles import TEXT_CODECS, ConvertedSubtitles, is_text
 from ungrain.video.containers.passthrough.surprises import Findings
 from ungrain.video.containers.passthrough.tags import copy_stream_tags
@@ -78,7 +86,11 @@ class TrackSet:
         return None
 
     def _audio_track(self, stream: Any) -> Track | None:
+        repair_order(stream)
         kind, stated = self._kind, Sound.of(stream.codec_context)
+        speakers = [channel.name for channel in stream.codec_context.layout.channels]
+        if kind != "mov" and len(speakers) == 1 and speakers[0] not in ("FC", "NONE"):  # one stem of a mix
+            self.lost.append(f"the speaker of {label(stream)} ({speakers[0]})")
         found = self._findings.sounds.get(stream.index) if self._findings else None
         if not found and is_at_home(stream, kind) and can_copy(stream, kind):
             if is_pcm(stream) and not pcm_keeps_names(stated, kind):
@@ -95,7 +107,7 @@ class TrackSet:
                 f"{label(stream)} as they are: write .mkv or .mov"
             )
         if not target.keeps_names:
-            self._lose_names(stream, target.sound if target.sound.is_named else stated)
+            self._lose_names(stream, target.sound if found and target.sound.is_named else stated)
         outcome = target.codec.removeprefix("lib") + f" at {target.sound.rate} Hz" * (target.sound.rate != stated.rate)
         is_same_pcm = is_pcm(stream) and outcome == target.codec and outcome.startswith("pcm_")
         if found:
@@ -103,6 +115,9 @@ class TrackSet:
             self._warn(
                 f"{label(stream)} is {forms}, which its header in {kind} cannot follow: converting all to {outcome}"
             )
+        elif places(stated, target.sound) != list(range(len(stated.channels))):
+            order = " ".join(target.sound.channels)
+            self._converted.setdefault(f"{outcome}, which stores the channels as {order}", []).append(label(stream))
         elif not is_same_pcm or bytes_per_sample(stream) > 3 * len(stated.channels):
             self._converted.setdefault(outcome, []).append(label(stream))
         return ConvertedAudio(stream, self._output, target, self._window, self._warn, is_padded=kind == "mxf")

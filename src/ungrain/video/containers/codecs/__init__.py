@@ -1,0 +1,1 @@
+"""Which encoder writes the video, and with which options."""
