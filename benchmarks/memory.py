@@ -11,13 +11,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-ROUTES = [(".y4m", ".y4m"), (".mkv", ".mkv"), (".mkv", ".mp4")]
+ROUTES = [(".y4m", ".y4m"), (".mkv", ".mkv"), (".mkv", ".mp4"), (".ts", ".mkv")]
 ALLOWED_GROWTH = 0.10
 RATE, SAMPLES_A_FRAME = 25, 1920
 
 
 def make_clip(path: Path, frames: int, width: int, height: int) -> None:
-    """A noisy pan. In Matroska it is H.264, with audio."""
+    """A noisy pan. In a container it is H.264, with audio."""
     import av
     import numpy as np
 
