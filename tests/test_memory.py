@@ -42,6 +42,21 @@ def test_a_tight_limit_gives_the_output_or_one_line(tmp_path, limit):
         assert left == ["in.mp4", "out.mkv"]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
+@pytest.mark.parametrize("limit", [400_000, 700_000])
+def test_the_library_names_a_tight_limit_and_does_not_blame_the_input(tmp_path, limit):
+    program = (
+        "import sys, ungrain\n"
+        "try: ungrain.denoise_file(*sys.argv[1:], preset='veryfast', accelerators='cpu')\n"
+        "except ungrain.UngrainError as error: print(error)"
+    )
+    words = [sys.executable, "-c", program, make(tmp_path / "in.mp4", 3), tmp_path / "out.mkv"]
+    command = ["sh", "-c", f'ulimit -v {limit}; OPENBLAS_NUM_THREADS=1 exec "$@"', "sh", *words]
+    said = subprocess.run(command, capture_output=True, text=True).stdout
+    assert "damaged" not in said
+    assert "ulimit -v" in said or (tmp_path / "out.mkv").exists()
+
+
 @pytest.mark.parametrize(
     "error",
     [RuntimeError("can't start new thread"), ImportError("a.so: failed to map segment"), OSError(errno.ENOMEM, "")],

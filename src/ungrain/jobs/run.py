@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from ungrain._errors import UngrainError
 from ungrain._format import output_layout
-from ungrain._memory import memory_advice, size_in_words
+from ungrain._memory import memory_advice, size_in_words, with_limit_note
 from ungrain.jobs.checks import check_memory, check_space, expected_size
 from ungrain.jobs.input_watch import InputWatch
 from ungrain.jobs.mask_file import mask_of
@@ -64,6 +64,7 @@ class Run(ABC):
                 raise UngrainError(f"not enough memory for {self._job.source}: {advice}") from None
             if isinstance(error, UngrainError):
                 self._input.check()  # which would explain it better
+                error.args = (with_limit_note(str(error)),)
             raise
 
     @abstractmethod

@@ -198,6 +198,8 @@ class Decoder:
                     frames = decode(packet)
                 except MemoryError:
                     raise
+                except BlockingIOError:  # how FFmpeg reports a thread that it could not start
+                    raise MemoryError from None
                 except av.FFmpegError as error:
                     if begun:  # a recording may begin between keyframes
                         yield f"it does not decode ({reason(error)})"
