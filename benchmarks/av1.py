@@ -1,6 +1,6 @@
 """What denoising first does to an AV1 encode's size and quality. Needs aomenc and dav1d.
 
-    python benchmarks/av1.py NOISY... [--clean FOLDER] [--levels 20 32 44] [--frames 24]
+    python benchmarks/av1.py NOISY... [--clean FOLDER] [--levels 20 32 44] [--frames 24] [--quick]
 
 Each clip is encoded as it is, and again after `ungrain --grain-table`. With a folder of clean originals under the same
 names, quality is luma PSNR against those; otherwise it is against the noisy clip, which favours keeping the noise.
@@ -65,6 +65,7 @@ def main() -> None:
     parser.add_argument("--levels", type=int, nargs="+", default=[20, 32, 44], help="aomenc's cq-level")
     parser.add_argument("--frames", type=int, default=24)
     parser.add_argument("--speed", type=int, default=6, help="aomenc's cpu-used")
+    parser.add_argument("--quick", action="store_true", help="take the table from the quick pass, and time that")
     args = parser.parse_args()
     warnings.simplefilter("ignore", ungrain.UngrainWarning)  # y4m holds no audio or tags
 
@@ -75,7 +76,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             noisy, denoised, table = (Path(folder, name) for name in ("noisy.y4m", "denoised.y4m", "grain.tbl"))
             frames = ungrain.denoise_file(path, noisy, frames=(0, args.frames), strength=0).frames
-            ungrain.denoise_file(noisy, denoised, grain_table=table)
+            whole = ungrain.denoise_file(noisy, denoised, grain_table=table).seconds
+            share = ungrain.denoise_file(noisy, table, overwrite=True).seconds / whole if args.quick else None
             reference = luma(args.clean / path.name if args.clean else noisy, frames)
             for level in args.levels:
                 coded = [encode(noisy, level, args.speed), encode(denoised, level, args.speed, table)]
@@ -87,7 +89,8 @@ def main() -> None:
             picture = luma(denoised, frames)
             removed = grain_figures(luma(noisy, frames) - picture, picture)
             added = grain_figures(decode(coded[1], frames, grain=True) - pictures[1], picture)
-            grain_rows.append(row(path.stem, *(f"{a:.2f} / {b:.2f}" for a, b in zip(removed, added, strict=True))))
+            name = path.stem if share is None else f"{path.stem}, in {share:.0%} of the job's time"
+            grain_rows.append(row(name, *(f"{a:.2f} / {b:.2f}" for a, b in zip(removed, added, strict=True))))
     print("", row("Luma grain, removed / put back", *AREAS, "correlation"), row(*["---"] * 5), *grain_rows, sep="\n")
 
 

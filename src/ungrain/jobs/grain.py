@@ -52,6 +52,7 @@ class GrainSampler(Observer):
 
     def __init__(self, info: VideoInfo, job: Job) -> None:
         self._tiles, self._lattice = Tiles(info.layout), Lattice(info.layout)
+        self._restored = any(job.options.per_frame("restores").values)
         self._holds = info.layout.nbytes <= _LARGEST_HELD
         if output_layout(info.layout, 16).full_range != info.layout.full_range:
             info = replace(info, range=FULL_RANGE, layout=replace(info.layout, full_range=True))
@@ -117,12 +118,12 @@ class GrainSampler(Observer):
     def _add_tiles(self, row: Floats, number: int, noisy: Planes, denoised: Planes) -> None:
         mosaics = self._tiles.cut(noisy, number) if self._holds else noisy, self._tiles.cut(denoised, number)
         before, after = (convert(each) for convert, each in zip(self._of_tiles, mosaics, strict=True))
-        row[ALL_SUMS] += sums_of(before, after, self._encoded).ravel()
+        row[ALL_SUMS] += sums_of(before, after, self._encoded, restored=self._restored).ravel()
 
     def _add_points(self, row: Floats, number: int, noisy: Planes, denoised: Planes) -> None:
         samples = noisy, self._lattice.cut(denoised, number)
         before, after = (convert(each)[0] for convert, each in zip(self._of_points, samples, strict=True))
-        row[LUMA_SUMS] += luma_sums_of(before, after, self._encoded.bits)
+        row[LUMA_SUMS] += luma_sums_of(before, after, self._encoded.bits, restored=self._restored)
 
 
 class GrainFile:

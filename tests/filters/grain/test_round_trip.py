@@ -131,6 +131,19 @@ def test_the_scale_multiplies_the_grain(tmp_path):
     assert_alike(denoised, [each / 2 for each in removed], added)
 
 
+@pytest.mark.parametrize("switches", [("dirt",), ("deflicker",), ("dirt", "deflicker")], ids=" and ".join)
+def test_dirt_and_flicker_do_not_come_back_as_grain(tmp_path, switches):
+    clip, random = noisy(ramp(16), (3, 2, 2), (0.7, 0.7, 0.7)), np.random.default_rng(0)
+    denoised, removed, _ = round_trip(tmp_path, clip)
+    if "deflicker" in switches:
+        clip[0] *= 1 + random.normal(0, 0.04, (16, 1, 1)) * np.linspace(0.5, 1.5, 144)[:, None]
+        clip[1] += random.normal(0, 2, (16, 1, 1))
+    for frame, y, x in random.integers(0, (16, 140, 188), (160 * ("dirt" in switches), 3)):
+        clip[0][frame, y : y + 4, x : x + 4] = 255 * (x < 96)
+    (folder := tmp_path / "old").mkdir()
+    assert_alike(denoised, removed, round_trip(folder, clip, **dict.fromkeys(switches, True))[2])
+
+
 def test_a_small_bright_area_in_a_large_frame_gets_its_own_faint_grain(tmp_path):
     luma, chroma = np.full((4, 400, 640), 100.0), np.full((4, 200, 320), 128.0)
     luma[:, 296:344, 24:72] = 220

@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from ungrain._format import Layout, Planes
+from ungrain.filters.grain.defects import without_defects
 
 Floats: TypeAlias = NDArray[np.float64]
 
@@ -29,6 +30,7 @@ _TILE = 24
 _MAX_TILES = (8, 10)  # down and across
 _ALIGNMENT = 8  # keeps a tile's chroma, and its fields, in step with its luma
 _LATTICE_POINTS = 16_000  # a frame: an area of 1% then has its sigma known to 2% after eight frames
+_LATTICE_BLOCK = (12, 12)  # points: near enough to share their flicker, and enough that fitting it takes 1% of grain
 _PACES = (0.7549, 0.5698)  # irrational steps (the R2 sequence) cover the frame evenly, whichever numbers are sampled
 
 
@@ -85,38 +87,44 @@ class Lattice:
         return tuple(plane[rows, columns][: self.height, : self.width].copy() for plane in planes[: self._planes])
 
 
-def luma_sums_of(noisy: NDArray[Any], denoised: NDArray[Any], bits: int) -> Floats:
+def luma_sums_of(noisy: NDArray[Any], denoised: NDArray[Any], bits: int, *, restored: bool = False) -> Floats:
     """A row of `SUMS` with luma's counts and energies, from two samples of a `Lattice`."""
     sums = np.zeros(SUMS)
-    _add_strength(sums, _removed(noisy, denoised, bits), _bins(denoised, bits))
+    _add_strength(sums, _removed(noisy, denoised, bits, _LATTICE_BLOCK if restored else None), _bins(denoised, bits))
     return sums
 
 
-def sums_of(noisy: Planes, denoised: Planes, layout: Layout) -> Floats:
+def sums_of(noisy: Planes, denoised: Planes, layout: Layout, *, restored: bool = False) -> Floats:
     """A row of `SUMS` each for Y, U and V, from two mosaics of `Tiles` in an integer gray or YUV layout.
 
-    Luma's counts and energies are left to `luma_sums_of`.
+    Luma's counts and energies are left to `luma_sums_of`. `restored` says that dirt or flicker was removed too.
     """
-    removed = [_removed(a, b, layout.bits) for a, b in zip(noisy, denoised, strict=True)]
+    shift_x, shift_y = layout.subsampling
+    tiles = [(_TILE, _TILE), *[(_TILE >> shift_y, _TILE >> shift_x)] * 2]
+    removed = [
+        _removed(a, b, layout.bits, tile if restored else None)
+        for a, b, tile in zip(noisy, denoised, tiles, strict=False)
+    ]
     bins = _bins(denoised[0], layout.bits)
     sums = np.zeros((3, SUMS))
-    _add_products(sums[0], removed[0], (_TILE, _TILE))
+    _add_products(sums[0], removed[0], tiles[0])
     if len(removed) > 1:
-        shift_x, shift_y = layout.subsampling
         parts = [
             removed[0][y :: 1 << shift_y, x :: 1 << shift_x] for y in range(1 << shift_y) for x in range(1 << shift_x)
         ]
         luma = (sum(parts[1:], parts[0]) / len(parts)).ravel()
         for row, chroma in zip(sums[1:], removed[1:], strict=True):
             _add_strength(row, chroma, bins[:: 1 << shift_y, :: 1 << shift_x])
-            _add_products(row, chroma, (_TILE >> shift_y, _TILE >> shift_x))
+            _add_products(row, chroma, tiles[1])
             row[WITH_LUMA], row[OF_LUMA] = np.vecdot(chroma.ravel(), luma), np.vecdot(luma, luma)
     return sums
 
 
-def _removed(noisy: NDArray[Any], denoised: NDArray[Any], bits: int) -> NDArray[Any]:
-    removed: NDArray[Any] = np.subtract(noisy, denoised, dtype=np.float32) * np.float32(2.0 ** (8 - bits))
-    return removed
+def _removed(noisy: NDArray[Any], denoised: NDArray[Any], bits: int, block: tuple[int, int] | None) -> NDArray[Any]:
+    """With a `block`, less the dirt and flicker."""
+    unit = np.float32(2.0 ** (8 - bits))
+    removed: NDArray[Any] = np.subtract(noisy, denoised, dtype=np.float32) * unit
+    return without_defects(removed, denoised * unit, block) if block else removed
 
 
 def _bins(denoised: NDArray[Any], bits: int) -> NDArray[Any]:
