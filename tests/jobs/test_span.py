@@ -7,7 +7,7 @@ import pytest
 from tests.jobs.support import content, report_in
 from tests.video.clips import pixels_of, times_of
 from tests.video.y4m_files import y4m
-from ungrain import OptionError, denoise_file
+from ungrain import OptionError, UngrainError, denoise_file
 from ungrain.cli import main
 from ungrain.jobs.span import frames_of, range_of
 from ungrain.video.opening import open_source
@@ -57,6 +57,11 @@ def test_the_commands_take_a_rate_and_times(source, tmp_path, capsys):
     assert b" F4:1 " in (tmp_path / "out.y4m").read_bytes()[:60]
     assert main(["measure", str(source), "--json", *flags]) == 0
     assert '"start": 2' in capsys.readouterr().out
+
+
+def test_a_start_beyond_the_end_is_named_as_it_was_given(source, tmp_path):
+    with pytest.raises(UngrainError, match="ends before --start 1:40, which would be frame 2500: it has 12"):
+        denoise_file(source, tmp_path / "out.y4m", start="1:40", rate=25, **COPY)
 
 
 @pytest.mark.parametrize(

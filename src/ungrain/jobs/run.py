@@ -19,7 +19,7 @@ from ungrain.jobs.input_watch import InputWatch
 from ungrain.jobs.mask_file import mask_of
 from ungrain.jobs.output import AtomicOutput, check_targets
 from ungrain.jobs.result import JobResult, Provenance, RunOutput, Timings
-from ungrain.jobs.span import Span, frames_of
+from ungrain.jobs.span import Span, TimeSpan, frames_of
 from ungrain.jobs.spec import Job, Listener
 from ungrain.jobs.workers.context import WorkerContext
 from ungrain.video.formats.raw import describe_raw
@@ -49,6 +49,7 @@ class Run(ABC):
 
     def __init__(self, job: Job, listener: Listener) -> None:
         self._job, self._listener, self._stack = job, listener, contextlib.ExitStack()
+        self._start_time = job.span.start if isinstance(job.span, TimeSpan) else None
         self._span = Span()  # known once the input is open
         self._is_unlike_first_frame = False  # whether the range's size, fields, aspect or colours are not the video's
         self._warnings: list[str] = []
@@ -166,7 +167,8 @@ class Run(ABC):
     def _nothing_to_write(self, source: Source) -> UngrainError:
         if self._span.start:
             known = "" if source.count is None else f": it has {source.count} frames"
-            return UngrainError(f"{source.name} ends before frame {self._span.start}{known}")
+            time = f"--start {self._start_time}, which would be " if self._start_time else ""
+            return UngrainError(f"{source.name} ends before {time}frame {self._span.start}{known}")
         return UngrainError(source.losses[0] if source.losses else f"{source.name} has no frames")
 
     def _open_sink(self, source: Source, info: VideoInfo, suffix: str, total: int | None) -> Sink:
