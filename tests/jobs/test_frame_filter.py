@@ -11,6 +11,7 @@ from ungrain import UngrainError
 from ungrain.filters.engine import Engine
 from ungrain.jobs.api import dispatch_job
 from ungrain.jobs.span import Span
+from ungrain.jobs.spec import Job
 from ungrain.jobs.workers.context import WorkerContext
 from ungrain.jobs.workers.pool import InProcessPool
 from ungrain.video.options import InputOptions
@@ -75,6 +76,12 @@ def test_a_grain_table_of_mixed_video_is_the_same_in_parts(mixed, cpu, tmp_path)
         run(lossless(mixed, tmp_path / "out.mkv", grain_table=tmp_path / "grain.tbl"), cpu, workers)
         tables.append((tmp_path / "grain.tbl").read_text())
     assert tables[0] == tables[1]
+
+
+def test_a_quick_table_reads_mixed_video_once(mixed, cpu, tmp_path, monkeypatch):
+    monkeypatch.delattr("ungrain.jobs.frame_filter.open_source")
+    job = Job.from_keywords(mixed, tmp_path / "grain.tbl", preset="veryfast", frames="20:")
+    assert run(job, cpu).frames == len(KINDS) - 20
 
 
 def test_video_of_one_kind_needs_one_engine_and_is_read_once(film, cpu, tmp_path, monkeypatch):

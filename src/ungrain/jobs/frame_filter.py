@@ -64,11 +64,19 @@ class FrameFilter:
         return replaced
 
     def run(
-        self, frames: Iterable[TimedFrame], request: Request, into: Iterator[Buffer] | None = None
+        self,
+        frames: Iterable[TimedFrame],
+        request: Request,
+        into: Iterator[Buffer] | None = None,
+        *,
+        keep: bool = False,
     ) -> Generator[TimedFrame, None, None]:
-        """With `into`, each result stays on the device, in the next of those buffers."""
+        """With `into`, each result stays on the device, in the next of those buffers.
+
+        `keep` holds the frames within reach, for a caller who does so anyway. None is then read a second time.
+        """
         start, reach = request.first if request.start is None else request.start, self.engine.reach
-        window = _Window(self._job, self._source, frames, request.first, reach, request.observers)
+        window = _Window(self._job, self._source, frames, request.first, reach, request.observers, keep=keep)
         runs: dict[bool, _Run] = {}
         for observer in request.observers:
             observer.on_start(request)
@@ -144,11 +152,13 @@ class _Window:
         first: int,
         reach: int,
         observers: Sequence[Observer],
+        *,
+        keep: bool,
     ) -> None:
         self._job, self._source, self._frames, self._observers = job, source, iter(frames), observers
         self._first = self._end = self._oldest = first
         self._reach = reach
-        self._is_mixed = False
+        self._keeps = keep
         self._pixels: dict[int, Planes | Buffer] = {}
         self._headers: dict[int, Frame] = {}
 
@@ -158,8 +168,8 @@ class _Window:
             self._pixels[self._end], self._headers[self._end] = frame
             for observer in self._observers:
                 observer.on_input(self._end, frame.pixels)
-            if not self._is_mixed and self.is_interlaced(self._end) != self._source.info.layout.interlaced:
-                self._is_mixed = True
+            if not self._keeps and self.is_interlaced(self._end) != self._source.info.layout.interlaced:
+                self._keeps = True
                 self._read_again(range(max(self._first, self._end - self._reach), min(self._pixels)))
             self._end += 1
         return number < self._end
@@ -171,7 +181,7 @@ class _Window:
 
     def frames_from(self, first: int) -> Iterator[Planes | Buffer]:
         for number in itertools.takewhile(self.fetch, itertools.count(first)):
-            yield self._pixels[number] if self._is_mixed else self._pixels.pop(number)
+            yield self._pixels[number] if self._keeps else self._pixels.pop(number)
 
     def finish(self, number: int) -> Frame:
         """Forget what no later frame needs, and return this one's header."""

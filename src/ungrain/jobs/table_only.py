@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import time
 from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
 
-from ungrain._format import Planes
 from ungrain.filters.analysis.scene_stats import Scene, joined
 from ungrain.filters.engine import Request
 from ungrain.filters.grain.evidence import Floats
@@ -21,8 +21,10 @@ from ungrain.jobs.result import Provenance, RunOutput, Timings
 from ungrain.jobs.run import PlainRun
 from ungrain.video.info import Frame, Sink, Source, VideoInfo
 
-_LENGTH = 9  # of an excerpt: a frame and the eight others that the filter draws on
-_PERIOD = 37  # frames from one excerpt to the next, set by hand. It divides no usual distance between keyframes.
+# In frames, set by hand.
+_LENGTH = 8  # of an excerpt: two of the short groups in which codecs vary their quality
+_FIRST_END = 24  # in its scene, of the first excerpt: past the keyframe at the cut, which is noisier than the rest
+_PERIOD = 149  # from one excerpt to the next. It divides no usual distance between keyframes.
 
 
 class TableRun(PlainRun):
@@ -30,51 +32,62 @@ class TableRun(PlainRun):
         return _NoSink()
 
     def _process(self, source: Source, sink: Sink, info: VideoInfo, total: int | None) -> RunOutput:
-        began, backend = time.perf_counter(), self._context.backend()
+        began, backend, (start, stop) = time.perf_counter(), self._context.backend(), self._span
         frame_filter = self._stack.enter_context(FrameFilter(self._job, source, self._context, total))
-        sampler = GrainSampler(source.info, self._job)
+        meter, sampler = Meter(backend, source.info.layout), GrainSampler(source.info, self._job)
+        reach = max(meter.reach, frame_filter.engine.reach)
+        first, end = max(source.first_usable, start - reach), None if stop is None else stop + reach
+        held = _Held(self._stack.enter_context(contextlib.closing(source.frames(first, end))), first)
         scenes: list[Scene] = []
         rows: list[Floats] = []  # one for each scene
-        excerpt: list[TimedFrame] = []
 
-        def sample(stop: int) -> None:
-            if excerpt:
-                request = Request(stop - len(excerpt), stop=stop, observers=[sampler])
-                deque(frame_filter.run(excerpt, request), maxlen=0)
-                rows[-1][ALL_SUMS] += sampler.take_evidence()[:, ALL_SUMS].sum(0)
-                excerpt.clear()
+        def sample() -> None:
+            """The latest frames. With less than its whole reach around them, the filter would find less noise."""
+            scene = scenes[-1]
+            request = Request(held.first, max(scene.start, scene.end - _LENGTH), scene.end, observers=[sampler])
+            deque(frame_filter.run(map(TimedFrame.of, held.frames()), request, keep=True), maxlen=0)
+            rows[-1][ALL_SUMS] += sampler.take_evidence()[:, ALL_SUMS].sum(0)
+
+        def sample_if_short() -> None:
+            if scenes and scenes[-1].end - scenes[-1].start < _FIRST_END:
+                sample()
 
         self._listener.begin(backend, total)
-        for frame, measured in self._measured(source, Meter(backend, source.info.layout)):
+        for measured in meter.run((frame.planes for frame in held.frames()), first, start, stop):
             if not (scenes and measured.continues):
-                sample(measured.start)
+                sample_if_short()
                 rows.append(np.zeros(ROW))
                 rows[-1][[START, CUT]] = measured.start, 1
             scenes[-1:] = joined([*scenes[-1:], measured])
-            if (measured.start - scenes[-1].start) % _PERIOD < _LENGTH:
-                excerpt.append(TimedFrame.of(frame))
-            else:
-                sample(measured.start)
-            self._advance(measured.end - self._span.start)
-        end = scenes[-1].end if scenes else self._span.start
-        sample(end)
-        timings = Timings(end - self._span.start, time.perf_counter() - began)
+            held.forget_before(measured.end - _LENGTH - reach)
+            if (measured.end - scenes[-1].start) % _PERIOD == _FIRST_END:
+                sample()
+            self._advance(measured.end - start)
+        sample_if_short()
+        timings = Timings(scenes[-1].end - start if scenes else 0, time.perf_counter() - began)
         return RunOutput(timings, scenes, [np.array(rows)], [Provenance.of(backend)])
 
-    def _measured(self, source: Source, meter: Meter) -> Iterator[tuple[Frame, Scene]]:
-        start, stop = self._span
-        first, end = max(source.first_usable, start - meter.reach), None if stop is None else stop + meter.reach
-        frames = self._stack.enter_context(contextlib.closing(source.frames(first, end)))
-        held: deque[Frame] = deque()
 
-        def planes() -> Iterator[Planes]:
-            for number, frame in enumerate(frames, first):
-                if number >= start:
-                    held.append(frame)
-                yield frame.planes
+class _Held:
+    """Frames that are read once, for the meter and the filter to take at their own pace."""
 
-        for measured in meter.run(planes(), first, start, stop):
-            yield held.popleft(), measured
+    def __init__(self, frames: Iterator[Frame], first: int) -> None:
+        self._unread, self.first = frames, first
+        self._frames: deque[Frame] = deque()
+
+    def frames(self) -> Iterator[Frame]:
+        """From the first that is still held."""
+        for number in itertools.count(self.first):
+            if number == self.first + len(self._frames):
+                if (frame := next(self._unread, None)) is None:
+                    return
+                self._frames.append(frame)
+            yield self._frames[number - self.first]
+
+    def forget_before(self, number: int) -> None:
+        while self.first < number:
+            self._frames.popleft()
+            self.first += 1
 
 
 class _NoSink(Sink):

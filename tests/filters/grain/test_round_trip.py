@@ -152,6 +152,19 @@ def test_a_small_bright_area_in_a_large_frame_gets_its_own_faint_grain(tmp_path)
     assert added[0][bright].std() == pytest.approx(removed[0][bright].std(), rel=0.15)
 
 
+def test_the_quick_pass_samples_the_very_frames_that_the_job_makes(tmp_path, monkeypatch):
+    source = write(tmp_path / "in.y4m", noisy(shot(0, 70, 64, 48), [np.linspace(3, 6, 70)[:, None, None]] * 3))
+    mask = write(tmp_path / "mask.y4m", [np.full((70, 48, 64), 200)])
+    options = {"accelerators": ["cpu"], "preset": "veryfast", "mask": mask}
+    denoise_file(source, tmp_path / "out.y4m", **options)
+    seen = {}
+    monkeypatch.setattr("ungrain.jobs.grain.table_text", lambda *_, **__: "")
+    monkeypatch.setattr(GrainSampler, "on_output", lambda self, info, frame: seen.update({info.number: frame[0] + 0}))
+    denoise_file(source, tmp_path / "a.tbl", **options)
+    assert list(seen) == list(range(16, 24))
+    assert np.array_equal(list(seen.values()), read(tmp_path / "out.y4m")[0][16:24])
+
+
 def test_the_quick_pass_gives_a_table_like_the_jobs_and_no_video(tmp_path, monkeypatch):
     assert_alike(*round_trip(tmp_path, grainy("film", ramp(14)), quick=True))
     filtered = []
@@ -159,7 +172,7 @@ def test_the_quick_pass_gives_a_table_like_the_jobs_and_no_video(tmp_path, monke
     (folder := tmp_path / "alone").mkdir()
     monkeypatch.setattr("ungrain.jobs.grain.table_text", lambda *_, **__: "")
     assert denoise_file(tmp_path / "in.y4m", folder / "a.tbl", accelerators=["cpu"], preset="veryfast").frames == 14
-    assert (filtered, list(folder.iterdir())) == (list(range(9)), [folder / "a.tbl"])
+    assert (filtered, list(folder.iterdir())) == (list(range(6, 14)), [folder / "a.tbl"])
 
 
 @pytest.mark.parametrize(("frames", "quick"), [(slice(0, 21), False), (slice(3, 19), False), (slice(3, 19), True)])
