@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ungrain._format import Layout
-from ungrain.filters.masks import black_and_white
+from ungrain.filters.masks import Mask, black_and_white
 from ungrain.jobs.tools.preview.pictures import png
 from ungrain.video.info import VideoInfo
 from ungrain.video.orientation import upright
@@ -31,9 +31,14 @@ def dirt_overlay(marks: NDArray[Any], info: VideoInfo) -> Overlay:
     return Overlay(_tint(_MAGENTA, opacity, info), label)
 
 
-def mask_overlay(mask: NDArray[Any], layout: Layout, info: VideoInfo) -> Overlay:
-    black, white = black_and_white(layout)
-    spared = 1 - np.clip((np.nan_to_num(mask) - black) / (white - black), 0, 1)
+def spared_by(mask: Mask, number: int) -> NDArray[Any]:
+    """In one frame: 1 where it is black, and 0 where it is white."""
+    black, white = black_and_white(mask.layout)
+    with contextlib.closing(mask.frames(number)) as frames:
+        return np.asarray(1 - np.clip((np.nan_to_num(next(frames)[0]) - black) / (white - black), 0, 1))
+
+
+def mask_overlay(spared: NDArray[Any], info: VideoInfo) -> Overlay:
     return Overlay(_tint(_BLUE, 0.6 * spared, info), f"The mask spares {spared.mean():.0%} of this frame")
 
 

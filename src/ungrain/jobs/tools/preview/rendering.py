@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -17,9 +16,8 @@ from ungrain.filters.graph import denoising_chain
 from ungrain.filters.options import Options
 from ungrain.filters.transfer.download import Download, Snapshot
 from ungrain.jobs.mask_file import mask_of
-from ungrain.jobs.tools.preview.overlays import Overlay, dirt_overlay, mask_overlay
+from ungrain.jobs.tools.preview.overlays import Overlay, dirt_overlay, mask_overlay, spared_by
 from ungrain.jobs.tools.preview.pictures import Window, jpeg, picture_of, png
-from ungrain.jobs.tools.preview.variants import GIVEN
 from ungrain.runtime import Backend
 from ungrain.video.containers.excerpts import Excerpt
 from ungrain.video.info import VideoInfo
@@ -101,13 +99,15 @@ def render(
 
     for at, planes in zip(numbers, originals, strict=True):
         add(0, at, planes, info.layout)
+    marks, spared = None, None
     for each in filtered(excerpt, numbers, info, variants, get_backend):
         add(1 + each.variant, each.number, each.planes, output_layout(info.layout, variants[each.variant].depth))
-        if each.marks is not None and "dirt" not in rendered.overlays:
-            rendered.overlays["dirt"] = dirt_overlay(each.marks, info)
-    if mask := mask_of(variants[GIVEN], info):
-        with contextlib.closing(mask.frames(number)) as masks:
-            rendered.overlays["mask"] = mask_overlay(next(masks)[0], mask.layout, info)
+        marks = each.marks if marks is None else marks
+    if mask := mask_of(variants[0], info):
+        spared = spared_by(mask, number)
+        rendered.overlays["mask"] = mask_overlay(spared, info)
+    if marks is not None:
+        rendered.overlays["dirt"] = dirt_overlay(marks if spared is None else marks * (spared < 1), info)
     return rendered
 
 
