@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fitting.data.pictures import Material
+from fitting.dirt import fit as dirt
 from fitting.gains import fit
 from fitting.network.train import Recipe, train
 from fitting.network.unet import SIZES
@@ -21,15 +22,17 @@ from ungrain.filters.neural import weights
 
 def main(words: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    add, names = parser.add_argument, [*fit.SHAPES, *SIZES]
+    add, names = parser.add_argument, [*fit.SHAPES, dirt.NAME, *SIZES]
     add("pictures", type=Path)
-    add("--only", nargs="+", choices=names, default=names, help="the gains and U-Nets to train")
+    add("--only", nargs="+", choices=names, default=names, help="the weights to train")
     add("--seed", type=int, default=0)
     add("--minutes", type=float, default=20, help="for the U-Nets, which train together (default 20)")
     add("--steps", type=int, help="end the U-Nets' training after this many steps, if that comes first")
     add("--checkpoint", type=Path, default=Path("build/checkpoint.pt"), help="if it exists, the run goes on from it")
     add("--gain-pairs", type=int, default=240, help="noisy clips to make for each gain (default 240)")
     add("--gain-steps", type=int, default=2500)
+    add("--dirt-shots", type=int, default=1500, help="shots to make for the classifier of --dirt (default 1500)")
+    add("--dirt-steps", type=int, default=10000)
     add("--networks", type=Path, default=weights.FOLDER, help="the folder for the U-Nets' weights")
     add("--quick", action="store_true", help="tiny clips and batches, to try the U-Nets' training on a CPU")
     arguments = parser.parse_args(words)
@@ -38,6 +41,8 @@ def main(words: Sequence[str] | None = None) -> None:
     if not arguments.checkpoint.exists():  # or the gains were done before it
         for name in (each for each in fit.SHAPES if each in arguments.only):
             fit.fit(name, materials[0], arguments.gain_pairs, arguments.gain_steps, arguments.seed)
+        if dirt.NAME in arguments.only:
+            dirt.fit(materials[0], arguments.dirt_shots, arguments.dirt_steps, arguments.seed)
     if shapes := {name: shape for name, shape in SIZES.items() if name in arguments.only}:
         sizes = {"side": 64, "crop": 48, "batch": 4, "held_out": 2} if arguments.quick else {}
         recipe = Recipe(arguments.minutes, arguments.steps, arguments.seed, **sizes)

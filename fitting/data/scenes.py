@@ -128,12 +128,16 @@ def _add_events(clip: Array, draws: Draws) -> None:
                 speck += draws.pick((1, 1, -1)) * draws.uniform(40, 150)
 
 
+def uneventful_scene(material: Material, frames: int, side: int, draws: Draws, filmed_share: float = 0.12) -> Array:
+    """Like `scene`, but unclipped, and with nothing that `--dirt` or `--deflicker` would remove."""
+    filmed = [clip for clip in material.clips if len(clip) >= frames > 1]
+    if filmed and draws.chance(filmed_share):
+        return _filmed(draws.pick(filmed), frames, side, draws)
+    return _animated(material, frames, side, draws)
+
+
 def scene(material: Material, frames: int, side: int, draws: Draws) -> Array:
     """RGB floats from 0 to 255, as (frames, side, side, 3)."""
-    filmed = [clip for clip in material.clips if len(clip) >= frames > 1]
-    if filmed and draws.chance(0.12):
-        clip = _filmed(draws.pick(filmed), frames, side, draws)
-    else:
-        clip = _animated(material, frames, side, draws)
+    clip = uneventful_scene(material, frames, side, draws)
     _add_events(clip, draws)
     return np.clip(clip, 0, 255, out=clip)

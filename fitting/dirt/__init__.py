@@ -1,0 +1,1 @@
+"""Fits the classifier that tells dirt from what is real."""
