@@ -27,3 +27,6 @@ VECTOR = 0.51
 
 # In steps of the network's fixed point, each 1/128 of an 8-bit step: rounding, and float32's error in 16 taps.
 NETWORK_INPUT = 0.53
+
+# In 8-bit units. Flicker and scratches are fitted through variances, where float32 cancels squares of up to 65,025.
+FITTED = 0.01

@@ -25,6 +25,7 @@ BEHIND, AHEAD = _RADIUS + MAX_HOLD - 1, _RADIUS  # pairs, with a bit each in one
 _MEMORY = 15.0  # frames in which the true level may drift as far as the flicker's sigma
 _STEADY = 0.3  # the sigma of flicker that is left alone
 _JUMP = 6.0  # sigmas of flicker, from which a change between two frames is real
+_MAX_CORRECTION = 3.0  # sigmas of flicker, so that a fade among faint flicker keeps its shape
 _MAX_FLICKER = 0.6  # a change, over the level halfway
 _STILL = 0.3  # the change of a repeat that a codec has coded again
 _MAX_DOUBT = 50.0  # the variance of a second difference that says something of the flicker
@@ -65,8 +66,9 @@ class _Window:
 
     def __init__(self, measured: _Changes, frame: Value) -> None:
         self.changes, self.variances = [lanes.Local(_SIZE) for _ in range(TERMS)], lanes.Local(_SIZE)
+        self.effects = [lanes.Local(_SIZE) for _ in range(TERMS)]  # of each change on its own frames
         for at in lanes.loop(_SIZE):
-            for each in self.changes:
+            for each in (*self.changes, *self.effects):
                 each[at] = 0.0
             self.variances[at] = UNKNOWN
 
@@ -89,12 +91,12 @@ class _Window:
                 with lanes.when((repeats >> bit) & 1 == 0):
                     fields = measured.fields(oldest + bit)
                     at, is_still = _RADIUS - 1 + forward + taken.value * direction, (still.value >> bit) & 1 == 1
-                    for each, change in zip(self.changes, fields, strict=False):
-                        each[at] = change
+                    effect = _effect(fields[:TERMS], fields[TERMS + 1 :])
+                    for each, value in zip((*self.changes, *self.effects), (*fields[:TERMS], *effect), strict=True):
+                        each[at] = value
                     # Too large a change is real however often it comes, as in a strobe light.
                     level = lanes.maximum(fields[TERMS + 2], 0.2) * 100
-                    size = lanes.sqrt(_squared(fields[:TERMS], fields[TERMS + 1 :]))
-                    excess = lanes.maximum(size - level * _MAX_FLICKER, 0.0)
+                    excess = lanes.maximum(lanes.sqrt(_squared(effect)) - level * _MAX_FLICKER, 0.0)
                     self.variances[at] = lanes.where(is_still, 0.0, fields[TERMS] + 1e3 * excess * excess)
                     weight = lanes.where(taken.value == 0, 1.0 / (fields[TERMS] + 1e-3), 0.0)
                     weights.value += weight
@@ -107,13 +109,17 @@ class _Window:
         return [each[at] for each in self.changes]
 
     def squared(self, change: Sequence[Value]) -> Value:
-        return _squared(change, self._shape)
+        """What a change would do to the frame itself, as a mean square."""
+        return _squared(_effect(change, self._shape))
 
 
-def _squared(change: Sequence[Value], shape: Sequence[Value]) -> Value:
-    """The mean square of what a change does to levels whose terms have these means, and then these two sigmas."""
-    parts = total([a * b for a, b in zip(change, shape, strict=False)]), change[1] * shape[3], change[2] * shape[4]
-    return total([each * each for each in parts])
+def _effect(change: Sequence[Value], shape: Sequence[Value]) -> list[Value]:
+    """On the mean, contrast and saturation of levels whose terms have these means, and then these two sigmas."""
+    return [total([a * b for a, b in zip(change, shape, strict=False)]), change[1] * shape[3], change[2] * shape[4]]
+
+
+def _squared(effect: Sequence[Value]) -> Value:
+    return total([each * each for each in effect])
 
 
 def _flicker_variance(window: _Window) -> Value:
@@ -121,7 +127,7 @@ def _flicker_variance(window: _Window) -> Value:
     bends, known = lanes.Local(_SIZE), lanes.Variable(0, varying=True)
     for at in lanes.loop(_SIZE - 1):
         doubt = window.variances[at] + window.variances[at + 1]
-        bend = window.squared([b - a for a, b in zip(window.change(at), window.change(at + 1), strict=True)])
+        bend = _squared([each[at + 1] - each[at] for each in window.effects])
         bends[at] = lanes.where(doubt < _MAX_DOUBT, bend - doubt, UNKNOWN)
         known.value += lanes.where(doubt < _MAX_DOUBT, 1, 0)
     median = lanes.Variable(0.0, varying=True)  # the lower, if there are two
@@ -174,7 +180,9 @@ def _smoothed(window: _Window, flicker: Value) -> list[Value]:
             error.value = error.value * kept + window.variances[at] + noise * (1 / _MEMORY**2)
         precision += 1.0 / error.value
         weighted = [a + b.value / error.value for a, b in zip(weighted, estimate, strict=True)]
-    return [lanes.where(flicker > 0.0, each / precision, 0.0) for each in weighted]
+    correction = [each / precision for each in weighted]
+    allowed = lanes.minimum(lanes.sqrt(flicker / (window.squared(correction) + 1e-9)) * _MAX_CORRECTION, 1.0)
+    return [lanes.where(flicker > 0.0, each * allowed, 0.0) for each in correction]
 
 
 @lanes.kernel

@@ -94,7 +94,8 @@ def find_lines(
     for strip in lanes.loop(STRIPS, unroll=4):
         ridge, centre, beside = crossing(strip)
         agrees = lanes.where(votes.value > 0.0, ridge, -ridge) > _MIN_RIDGE
-        for each, value in zip(sums, (1.0, ridge, centre, beside, centre * beside, beside * beside), strict=True):
+        sums[0].value += lanes.where(agrees, 1.0, 0.0)
+        for each, value in zip(sums[1:], (ridge, centre, beside, centre * beside, beside * beside), strict=True):
             each.value += lanes.where(agrees, value, 0.0)
     contrast, centre, beside, product, square = (each.value / lanes.maximum(sums[0].value, 1.0) for each in sums[1:])
     share = sums[0].value / lanes.maximum(voters.value, STRIPS / 2)

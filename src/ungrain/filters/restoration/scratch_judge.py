@@ -53,13 +53,14 @@ class _Lines:
     def profile(self, frame: Value, x: Value, contrast: Value) -> tuple[Value, Value]:
         """Whether x is its line's strongest column, and how far from it the clean ones are."""
         rival, extent = (lanes.Variable(0, varying=True) for _ in range(2))
-        steps, first = self.around(x, self.reach)
+        steps, first = self.around(x, 2 * self.reach)
         for step in lanes.loop(steps):
             at = first + step * LANES
             other, distance = self.field(frame, at) * lanes.where(contrast > 0.0, 1.0, -1.0), abs(at - x)
             is_near = (distance > 0) & (distance < self.reach)
             beats = (other > abs(contrast)) | ((other == abs(contrast)) & (at < x))
-            rival.value |= lanes.where(is_near & beats, 1, 0)
+            is_echo = (distance < 2 * self.reach) & (-other > abs(contrast))  # beside a bright line, a column is dark
+            rival.value |= lanes.where((is_near & beats) | is_echo, 1, 0)
             extent.value = lanes.maximum(extent.value, lanes.where(is_near & (other > 0.0), distance, 0))
         return lanes.max_across(rival.value) == 0, lanes.minimum(lanes.max_across(extent.value) + 2, self.reach)
 
@@ -78,10 +79,10 @@ class _Lines:
     def nearest(self, frame: Value, x: Value, contrast: Value) -> tuple[Value, Value]:
         """Whether there is a like line near x, and its nearest column."""
         best = lanes.Variable(2**30, varying=True)
-        steps, first = self.around(x, 6 * self.reach)
+        steps, first = self.around(x, radius := 6 * self.reach)
         for step in lanes.loop(steps):
             at = first + step * LANES
-            alike = (self.field(frame, at) / contrast > 0.4) & (at >= 0) & (at < self.width)
+            alike = (self.field(frame, at) / contrast > 0.4) & (abs(at - x) <= radius) & (at >= 0) & (at < self.width)
             best.value = lanes.where(alike, lanes.minimum(best.value, (abs(at - x) << 16) | at), best.value)
         key = lanes.min_across(best.value)
         return key < 2**30, key & 0xFFFF

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ungrain import lanes
-from ungrain.filters.core.rings import BORDER, PATCH, Frames, locate, to_stored
+from ungrain.filters.core.rings import BORDER, PATCH, Frames, locate, mirrored, to_stored
 from ungrain.filters.restoration.scratch_judge import Span
 from ungrain.lanes import Float, Int, Memory, Value
 
@@ -41,9 +41,9 @@ def remove_scratches(
     column, row, frame = locate(top, columns, count)
     x, y = column * PATCH - BORDER, row * PATCH - BORDER
     picture, output = Frames(source, source_descriptor, element), Frames(target, target_descriptor, element)
-    table, own = Frames(spans, span_descriptor, "int32"), x + lanes.lane()
-    word = table.memory[table.index(frame, lanes.clamp(own, 0, width - 1) << shift, x & 0)]
-    scratched = (word != 0) & (own >= 0) & (own < width)
+    table, own = Frames(spans, span_descriptor, "int32"), mirrored(x + lanes.lane(), width)
+    word = table.memory[table.index(frame, own << shift, x & 0)]
+    scratched = word != 0
     rows, place = picture.patch(picture.index(frame, x, y)), output.index(frame, x, y)
     any_scratched = lanes.max_across(lanes.where(scratched, 1, 0)) > 0
     with lanes.when(~any_scratched):
@@ -54,17 +54,19 @@ def remove_scratches(
         right = lanes.minimum(-(-(span.middle + span.half) >> shift), width - 1)
         along, contrast = (own - left).to_float() / lanes.maximum(right - left, 1).to_float(), span.contrast.to_float()
 
-        def beside(at: Value) -> tuple[Value, Value]:
-            """What the clean columns predict, and the step between them."""
+        def beside(at: Value, level: Value) -> tuple[Value, Value, Value]:
+            """What the clean columns predict, the step between them, and whether this is a letterbox bar."""
             a, b = (picture.memory[picture.index(frame, side, at)].to_float() * scale for side in (left, right))
-            return a + (b - a) * along, b - a
+            return a + (b - a) * along, b - a, (a == level) & (b == level)
 
         sums = [lanes.Variable(0.0, varying=True) for _ in range(5)]
         for dy in lanes.loop(-ROWS_AROUND, PATCH + ROWS_AROUND, unroll=2):
-            at = lanes.clamp(y + dy, 0, height - 1)
-            level, (other, step) = picture.memory.row(picture.index(frame, x, at)).to_float() * scale, beside(at)
-            weight = 1.0 / (step * step + _EDGE**2)  # an edge in the picture says little of the scratch
-            for each, value in zip(sums, (1.0, level, other, level * level, other * other), strict=True):
+            at = mirrored(y + dy, height)
+            level = picture.memory.row(picture.index(frame, x, at)).to_float() * scale
+            other, step, is_blank = beside(at, level)
+            weight = lanes.where(is_blank, 1e-4, 1.0) / (step * step + _EDGE**2)  # edges say little of the scratch
+            sums[0].value += weight
+            for each, value in zip(sums[1:], (level, other, level * level, other * other), strict=True):
                 each.value += weight * value
         mean, mean_beside, square, square_beside = (each.value / sums[0].value for each in sums[1:])
         detail, detail_beside = (
@@ -73,7 +75,8 @@ def remove_scratches(
         hidden = (1.0 - lanes.sqrt(lanes.minimum(detail / detail_beside, 1.0))) * lanes.minimum(contrast / _OPAQUE, 1.0)
         repaired = []
         for down, stored in enumerate(rows):
-            change = mean_beside - mean + hidden * (beside(y + down)[0] - mean_beside)
+            other, _, is_blank = beside(y + down, stored.to_float() * scale)
+            change = lanes.where(is_blank, 0.0, mean_beside - mean + hidden * (other - mean_beside))
             value = stored.to_float() + lanes.clamp(change, contrast * -_MAX_CHANGE, contrast * _MAX_CHANGE) / scale
             value = value if element == "float32" else to_stored(lanes.minimum(value, largest), element)
             repaired.append(lanes.where(scratched, value, stored))

@@ -58,7 +58,7 @@ class ScratchRemover(Stage):
         super().__init__(reads, [self.spans, *self.output])
 
     def margin(self, plane: Plane) -> int:
-        return 2 * BORDER + ROWS_AROUND  # the grid starts a border above the picture
+        return 4 * BORDER + ROWS_AROUND  # as for any grid that fills a border by mirroring
 
     def prepare(self, launcher: Launcher, batch: int) -> None:
         self._shots.prepare(launcher.backend, batch)

@@ -51,7 +51,7 @@ class ShotTable:
         frames = self._scenes.distinct(frame, shot)  # a repeat repeats the dirt too
         around = [shot.start - 1, *frames, shot.stop]
         at = around.index(frame)
-        if around[at + 1] - around[at - 1] - 1 > MAX_HOLD:  # no repeats, but a still scene with little grain
+        if len(frames) < 3 or around[at + 1] - around[at - 1] - 1 > MAX_HOLD:  # a still scene with little grain
             frames = list(shot)
         at = frames.index(frame)
         return shot_row([frame - each for each in frames[:at][::-1]], [each - frame for each in frames[at + 1 :]])

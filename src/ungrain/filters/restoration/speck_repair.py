@@ -5,7 +5,7 @@ from __future__ import annotations
 from ungrain import lanes
 from ungrain.filters.analysis.matching import RING, Point, by_lane
 from ungrain.filters.core.bands import total
-from ungrain.filters.core.rings import BORDER, PATCH, Frames, locate, to_stored
+from ungrain.filters.core.rings import BORDER, PATCH, Frames, locate, mirrored, to_stored
 from ungrain.filters.restoration.common import minmod
 from ungrain.filters.restoration.shots import Shot
 from ungrain.filters.restoration.spikes import SMOOTHING, reference_frames, reference_places, smoothed
@@ -15,7 +15,6 @@ SCRATCH, SPECK = 128, 255  # in a picture of marks
 WHOLE = 256  # a fill's weights add up to this
 
 # Chosen on generated dirt over the training clips.
-_MAJORITY = 1.0  # by which the dirt in nine cells must outweigh what is real in them
 _FRINGE = 0.12  # of a speck's height: smoothing leaves about twice that in the first sample outside it
 _OVER_MISMATCH = 0.7
 _MOTION_FAILS = 1.5  # the references' error over that of samples three away, from which they are not used
@@ -62,7 +61,7 @@ def mark_specks(
         lanes.sum_across(heights(around, kind) * heights(around, kind)) + heights(centre, kind) * heights(centre, kind)
         for kind in (0, 1)
     )
-    is_dirty, word = dirt.to_float() > _MAJORITY * real.to_float(), lanes.Variable(0)
+    is_dirty, word = dirt > real, lanes.Variable(0)
     with lanes.when(~is_dirty):
         output.store_patch(output.index(frame, x, y), plain)
     with lanes.when(is_dirty):
@@ -139,11 +138,11 @@ def fill_specks(
     x, y = column * PATCH - BORDER, row * PATCH - BORDER
     picture, output = Frames(source, source_descriptor, element), Frames(target, target_descriptor, element)
     fills = Frames(weights, weight_descriptor, "int32")
-    specks, own_x = Frames(marks, mark_descriptor), lanes.clamp(x + lanes.lane(), 0, width - 1)
+    specks, own_x = Frames(marks, mark_descriptor), mirrored(x + lanes.lane(), width)
     low, high = Point(x & 0, x & 0), Point(width - 1, height - 1)
 
     def cell_of(at: Value) -> Point:
-        return Point((own_x << shift_x) >> 3, (lanes.clamp(at, 0, height - 1) << shift_y) >> 3)
+        return Point((own_x << shift_x) >> 3, (mirrored(at, height) << shift_y) >> 3)
 
     def is_speck(at: Point) -> Value:
         return specks.memory[specks.index(frame, at.x << shift_x, at.y << shift_y)] == SPECK
@@ -152,15 +151,16 @@ def fill_specks(
         return picture.memory[picture.index(number, *at)].to_float()
 
     touched = lanes.Variable(0, varying=True)
-    for part in lanes.loop(1 << shift_y):
-        touched.value |= fills.memory[fills.index(frame, *cell_of(y + ((part * PATCH) >> shift_y)))]
+    halvings = lanes.where((y >= 0) & (y + PATCH <= height), shift_y, 3)  # mirrored rows do not keep to whole cells
+    for part in lanes.loop(1 << halvings):
+        touched.value |= fills.memory[fills.index(frame, *cell_of(y + ((part * PATCH) >> halvings)))]
     is_touched = lanes.max_across(touched.value) > 0
     with lanes.when(~is_touched):
         output.store_patch(output.index(frame, x, y), picture.patch(picture.index(frame, x, y)))
     with lanes.when(is_touched):
         numbers = reference_frames(Shot(shots, frame))
         for dy in lanes.loop(PATCH):
-            here, cell = Point(own_x, lanes.clamp(y + dy, 0, height - 1) + (own_x & 0)), cell_of(y + dy)
+            here, cell = Point(own_x, mirrored(y + dy, height) + (own_x & 0)), cell_of(y + dy)
             shares = [
                 (each - 1).to_float() * (1 / WHOLE) for each in Point.unpacked(fills.memory[fills.index(frame, *cell)])
             ]

@@ -130,9 +130,14 @@ def classify_spikes(
             index = colours.index(number, *Point(x >> shift_x, y >> shift_y).plus(by_lane(RING)))
             return lanes.sum_across(colours.memory[index] - 128) * warmth
 
-        hidden = orange(reference_frames(shot)[0], reference_places(references, reference_descriptor, frame, cell)[0])
-        glows = orange(frame, Point(column * PATCH, row * PATCH)) > lanes.maximum(hidden, 0) + _WARM * LANES
-        spared = crowded | (described.memory[start + STANDING] < _MIN_STANDING) | (glows & (height > 0))
+        near, far = reference_places(references, reference_descriptor, frame, cell)
+        hidden = lanes.maximum(orange(reference_frames(shot)[0], near), 0)
+        glows = (height > 0) & (orange(frame, Point(column * PATCH, row * PATCH)) > hidden + _WARM * LANES)
+        # At the end of a shot, what has just come into the picture is in neither reference.
+        rest = Point((columns - 1) * PATCH, (rows - 1) * PATCH).minus(far)
+        to_edge = lanes.minimum(lanes.minimum(*far), lanes.minimum(*rest))
+        may_be_new = (shot.behind * shot.ahead == 0) & (to_edge == 0)
+        spared = crowded | (described.memory[start + STANDING] < _MIN_STANDING) | glows | may_be_new
         verdict.value = 2 * height + 1
         with lanes.when((odds > 1.0) & ~spared):
             verdict.value -= lanes.where(_is_in_flight(cells, frame, cell, lanes.minimum(size, 3) * 8, shot), 0, 1)
