@@ -43,6 +43,7 @@ TRIALS = {
     "base": _ours(library.in_memory, "cuda"),
     "vszipcu, two passes": _vszipcu(2, 4, 4),
     "NL4D": _av_denoise("Nl4d"),
+    "restoring": _ours(library.in_memory, "cuda", after="base", dirt=True, deflicker=True),
     "VapourSynth": Trial(peers.ungrain_filter, "", {"accelerator": "cuda"}, "cuda", plugins="81", after="base"),
     **{preset: _ours(library.in_memory, "cuda", preset=preset) for preset in PRESETS if preset != "base"},
     "from an iterator": _ours(library.in_memory, "cuda", after="base", iterator=True),
@@ -108,6 +109,7 @@ class Comparison:
 COMPARISONS = (
     Comparison("base", "base, memory to memory, CUDA", "base"),
     Comparison("base", "the same from an iterator, whose frames are copied one by one", "from an iterator"),
+    Comparison("restoration", "base with `dirt` and `deflicker`, memory to memory", "restoring", "base"),
     Comparison("vapoursynth", "base through VapourSynth, in order", "VapourSynth", "vszipcu, two passes"),
     Comparison("vapoursynth", "", "VapourSynth", "NL4D"),
     Comparison("command", "base, the whole command, 3,000 frames of cached y4m to /dev/null", "command"),
