@@ -171,6 +171,7 @@ def test_only_y4m_can_be_piped():
     assert b"standard input is not y4m" in done.stderr
 
 
+@pytest.mark.posix
 def test_a_reader_that_leaves_ends_the_run_though_the_input_stays_open():
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([*UNGRAIN, "-", "-", *COPY], **pipes) as process:

@@ -115,7 +115,7 @@ def test_an_output_is_replaced_only_when_asked_and_keeps_its_mode(source, target
     assert (target.read_bytes(), target.stat().st_mode & 0o777) == (CLIP, 0o600)
 
 
-@pytest.mark.parametrize("link", [None, os.link, os.symlink])
+@pytest.mark.parametrize("link", [None, os.link, pytest.param(os.symlink, marks=pytest.mark.posix)])
 def test_the_input_is_never_replaced_under_any_name(source, target, link):
     if link:
         link(source, target)
@@ -143,7 +143,11 @@ def never():
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("missing/out.y4m", "no such file"), ("in.y4m/out.y4m", "not a directory"), ("x" * 300 + ".y4m", "too long")],
+    [
+        ("missing/out.y4m", "no such file"),
+        ("in.y4m/out.y4m", "(not a directory|no such file)"),
+        ("x" * 300 + ".y4m", "too long"),
+    ],
     ids=["missing", "file", "long"],
 )
 def test_an_output_that_cannot_be_made_is_refused_before_the_work(source, name, message):

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 from pathlib import Path
@@ -32,7 +33,7 @@ def tapes(tmp_path, monkeypatch):
 def test_a_batch_goes_on_past_a_bad_file_and_then_skips_those_done(tapes, tmp_path, capsys):
     words = ["batch", "tapes", "--to", "tapes/clean", *COPYING, "--report", "report.json"]
     assert main(words) == 1
-    assert capsys.readouterr().err.endswith("2 done, 0 skipped as already done, 1 failed:\n  tapes/b.mp4\n")
+    assert capsys.readouterr().err.endswith(f"2 done, 0 skipped as already done, 1 failed:\n  tapes{os.sep}b.mp4\n")
     assert names_in(Path("tapes/clean")) == ["1999", "a.mkv"]
     assert len(pixels_of("tapes/clean/1999/c.mp4")) == 6
     report = report_in(tmp_path)

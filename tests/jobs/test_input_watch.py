@@ -48,13 +48,16 @@ def source(tmp_path):
 
 
 @pytest.mark.parametrize("way", [{}, {"workers": 2}, {"resume": True}], ids=str)
-@pytest.mark.parametrize("change", [replace, rewrite_with_the_same_size_and_time, append])
+@pytest.mark.parametrize(
+    "change", [pytest.param(replace, marks=pytest.mark.posix), rewrite_with_the_same_size_and_time, append]
+)
 def test_a_changed_input_fails_the_job_and_leaves_nothing(source, cpu, change, way):
     with pytest.raises(UngrainError, match=r"in\.y4m changed while it was being read"):
         run(source, cpu, lambda: change(source), **way)
     assert names_in(source.parent) == ["in.y4m"]
 
 
+@pytest.mark.posix
 def test_no_part_is_saved_of_a_file_that_came_after_its_range_began(source, cpu, monkeypatch):
     from ungrain.jobs.segments import task
 
@@ -73,7 +76,7 @@ def test_a_changed_image_fails_its_sequence(source, cpu, tmp_path):
         run(tmp_path / "%d.png", cpu, lambda: (tmp_path / "4.png").write_bytes((tmp_path / "1.png").read_bytes()))
 
 
-@pytest.mark.skipif(os.name == "nt", reason="an open file cannot be moved")
+@pytest.mark.posix
 def test_a_file_that_was_moved_and_put_back_gives_a_warning(source, cpu):
     (warning,) = run(source, cpu, lambda: source.rename(source.with_name("away")).rename(source)).warnings
     assert "was moved" in warning

@@ -1,5 +1,6 @@
 import os
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,9 @@ from tests.jobs.support import names_in
 from tests.video.y4m_files import bodies
 from ungrain import UngrainError, denoise_file
 from ungrain.jobs import output
+from ungrain.jobs.input_watch import InputWatch
 from ungrain.jobs.output import AtomicOutput, check_targets
+from ungrain.runtime._cache import write_atomically
 from ungrain.video.opening import open_source
 
 COPY = {"strength": 0, "accelerators": "cpu"}
@@ -92,6 +95,31 @@ def test_a_second_run_is_refused_and_harms_nothing(source, tmp_path, folder):
             AtomicOutput(target, overwrite=True, folder=folder)
         first.commit()
     assert (names_in(tmp_path), Path("1.png").read_text()) == (["1.png", "in.y4m"], "first")
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="elsewhere an open file can be replaced")
+def test_a_cache_entry_that_another_process_reads_is_left_as_it_is(source, tmp_path):
+    with source.open("rb"):
+        write_atomically(source, b"new")
+    assert (names_in(tmp_path), source.read_bytes()[:9]) == (["in.y4m"], b"YUV4MPEG2")
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"), [((".", "a.y4m"), "is a directory"), (("in.y4m", "x" * 300 + ".y4m"), "long")]
+)
+def test_a_name_that_cannot_be_used_gets_its_cause(source, tmp_path, names, cause):
+    with pytest.raises(UngrainError, match=cause):
+        denoise_file(*names, **COPY)
+    assert names_in(tmp_path) == ["in.y4m"]
+
+
+def test_an_input_that_is_rewritten_with_the_same_size_and_time_is_noticed(source):
+    watch, status = InputWatch(source), source.stat()
+    time.sleep(0.02)  # longer than a tick of the file system's clock
+    source.write_bytes(source.read_bytes()[::-1])
+    os.utime(source, ns=(status.st_atime_ns, status.st_mtime_ns))
+    with pytest.raises(UngrainError, match="changed while"):
+        watch.check()
 
 
 def test_files_without_numbers_are_not_all_taken_for_the_input(source, monkeypatch):

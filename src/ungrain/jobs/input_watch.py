@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import os
 import stat
+import sys
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -16,6 +17,7 @@ from ungrain.video.handles import STANDARD_STREAM
 
 _SAMPLES, _SAMPLE_BYTES = 16, 1 << 14  # few enough to be quick on a network disk. Saved manifests depend on them.
 _CHECK_SECONDS = 2.0  # so that a long job fails soon after the change, and not at its end
+_CTIME_IS_BIRTH = sys.platform == "win32"  # so a rewrite that sets the time back shows only in the samples
 
 
 def sample_digest(path: Path) -> str:
@@ -79,7 +81,7 @@ class InputWatch:
     def _check(self, path: Path) -> bool:
         """Whether it was touched with no change that shows."""
         before, now = self._stamps[path], _Stamp.of(path)
-        if now is None or now == before:
+        if now is None or (now == before and not (_CTIME_IS_BIRTH and path == self._source)):
             return False
         is_same = now == before._replace(touched=now.touched)
         if is_same and path == self._source:
@@ -89,4 +91,4 @@ class InputWatch:
             raise UngrainError(
                 f"{path} changed while it was being read: run the job again once it is complete"
             ) from None
-        return True
+        return now != before

@@ -20,6 +20,7 @@ from ungrain.video.handles import wrap_os_errors
 
 # Seconds between attempts. On Windows, virus scanners and indexers hold a new file for a moment.
 _RENAME_PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8) if sys.platform == "win32" else ()
+_MAX_NAME = 255
 _MAX_KEPT_STEM = 50  # characters of up to 4 bytes, so that the name stays within 255
 
 _unfinished: set[AtomicOutput] = set()
@@ -114,6 +115,8 @@ class AtomicOutput:
         with wrap_os_errors("write", self._name):
             with contextlib.suppress(FileNotFoundError):
                 os.lstat(self.target)  # a name that is too long fails here, and not after the work
+            if sys.platform == "win32" and len(self.target.name) > _MAX_NAME:  # which Windows only calls missing
+                raise OSError(errno.ENAMETOOLONG, "File name too long")
             try:
                 self._reserve()
             except BaseException:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,17 +28,27 @@ def cache_folder() -> Path | None:
     return platformdirs.user_cache_path("ungrain", appauthor=False)
 
 
+@contextlib.contextmanager
+def _unless_in_use(path: Path | None) -> Iterator[None]:
+    """Windows refuses a file while another process reads or replaces it. That only costs making it again."""
+    try:
+        yield
+    except PermissionError:
+        if not (sys.platform == "win32" and path and os.path.lexists(path)):
+            raise
+
+
 def write_atomically(path: Path, data: bytes) -> None:
     """Other processes see the old file or the new, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{os.urandom(8).hex()}.partial")  # on Windows, tempfile retries a refusal for hours
     try:
         partial.write_bytes(data)
-        os.replace(partial, path)
-    except BaseException:
+        with _unless_in_use(path):
+            os.replace(partial, path)
+    finally:
         with contextlib.suppress(OSError):
             partial.unlink()
-        raise
 
 
 @dataclass
@@ -60,7 +71,7 @@ class Store:
     def read(self, key: str) -> bytes | None:
         """None if there is no such entry. Raises OSError if it cannot be read."""
         path = self.path(key)
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError), _unless_in_use(path):
             return path.read_bytes() if path else None
         return None
 

@@ -31,6 +31,8 @@ def wrap_os_errors(action: str, name: str) -> Iterator[None]:
         raise UngrainError(f"cannot {action} {name}: the program reading it closed the pipe") from None
     except OSError as error:
         cause = "the disk is full" if error.errno == errno.ENOSPC else error.strerror or str(error)
+        if sys.platform == "win32" and error.errno == errno.EACCES and os.path.isdir(name):
+            cause = "is a directory"
         raise UngrainError(f"cannot {action} {name}: {cause[:1].lower()}{cause[1:]}") from None
 
 

@@ -55,6 +55,7 @@ def test_a_large_read_is_short_only_by_what_the_file_lacks(backend, path):
 
 
 @pytest.mark.parametrize("has_offsets", [True, False])
+@pytest.mark.posix
 def test_the_systems_short_counts_are_carried_on_from(cpu, path, monkeypatch, has_offsets):
     if has_offsets:
         read, write = os.preadv, os.pwrite
@@ -74,6 +75,7 @@ def test_threads_may_share_a_file(backend, path):
     assert path.read_bytes() == data.tobytes()
 
 
+@pytest.mark.posix
 def test_closing_waits_for_transfers_under_way(path, monkeypatch):
     write, go = os.pwrite, threading.Event()
     monkeypatch.setattr(os, "pwrite", lambda *arguments: go.wait() and write(*arguments))
@@ -107,7 +109,7 @@ def test_modes_are_those_of_open(path):
         DeviceFile(path, "x")
     with pytest.raises(FileNotFoundError):
         DeviceFile(path.with_name("missing"))
-    with pytest.raises(IsADirectoryError):
+    with pytest.raises(PermissionError if os.name == "nt" else IsADirectoryError):
         DeviceFile(path.parent)
     with pytest.raises(ValueError, match="mode must be one of"):
         DeviceFile(path, "a")
