@@ -144,7 +144,9 @@ class Run(ABC):
         if mask := mask_of(options, source.info):
             mask.check_against(source)
             read += mask.files
-        check_targets([each for each in (job.target, job.grain_table) if each and each.is_file()], read, overwrite=True)
+        check_targets(
+            [each for each in (job.target, job.grain_table) if each and os.path.isfile(each)], read, overwrite=True
+        )
         end = source.count or source.estimate
         for number, zone in enumerate(options.zones, 1):
             if end and zone.numbers.start >= end:
