@@ -34,6 +34,7 @@ class Layout:
     alpha: bool = False
     interlaced: bool = False
     full_range: bool = False  # decides only how samples scale to a greater depth
+    linear: bool = False  # gray or RGB floats that are in proportion to light, and may go far above 1
 
     def __post_init__(self) -> None:
         if not (0 < self.width <= LARGEST_SIDE and 0 < self.height <= LARGEST_SIDE):
@@ -44,6 +45,10 @@ class Layout:
             raise OptionError(f"samples must have 8 to 16 bits or be float32, not {self.bits} bits")
         if any(not 0 <= shift <= (2 if self.color == "yuv" else 0) for shift in self.subsampling):
             raise OptionError(f"{self.color} frames cannot be subsampled by {self.subsampling}")
+
+    @property
+    def may_be_linear(self) -> bool:
+        return self.bits == FLOAT_BITS and self.color != "yuv"
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
@@ -81,7 +86,7 @@ def output_layout(layout: Layout, depth: int | None) -> Layout:
     if depth is None:
         return layout
     if layout.bits == FLOAT_BITS:
-        return replace(layout, bits=depth, full_range=True)
+        return replace(layout, bits=depth, full_range=True, linear=False)
     if depth < layout.bits:
         raise OptionError(f"a depth of {depth} would lose some of the input's {layout.bits} bits")
     return replace(layout, bits=depth)

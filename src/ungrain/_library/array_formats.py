@@ -59,6 +59,7 @@ class FormatHints:
     bits: int | None
     interlaced: bool
     full_range: bool
+    linear: bool = False
 
     def layout(self, shapes: list[tuple[int, ...]], dtype: str, colors: Color) -> Layout:
         """The layout of planes of these shapes. Three or four planes are `colors`, and an even count has alpha."""
@@ -70,7 +71,11 @@ class FormatHints:
         (height, width), alpha = shapes[0], len(shapes) % 2 == 0
         bits = self._bits(dtype)
         for subsampling in _SUBSAMPLINGS if color == "yuv" else _SUBSAMPLINGS[:1]:
-            layout = Layout(width, height, color, bits, subsampling, alpha, self.interlaced, self.full_range)
+            layout = Layout(
+                width, height, color, bits, subsampling, alpha, self.interlaced, self.full_range, self.linear
+            )
+            if self.linear and not layout.may_be_linear:
+                raise OptionError(f"linear=True is for gray or RGB floats, not {color} samples of {dtype}")
             if list(layout.shapes) == shapes:
                 return layout
         raise OptionError(f"planes of shapes {shapes} fit no subsampling: chroma is 1, 1/2 or 1/4 of luma, rounded up")
@@ -106,8 +111,9 @@ def check_bits(planes: Planes, layout: Layout, name: str) -> Planes:
 
 def check_float_scale(plane: NDArray[Any], layout: Layout) -> None:
     """Catch, on one plane, a mistake that would otherwise only give a poor picture."""
-    if layout.bits == FLOAT_BITS and np.mean(plane[::8, ::8] > _BRIGHTEST_LIKELY) > 0.5:
+    if layout.bits == FLOAT_BITS and not layout.linear and np.mean(plane[::8, ::8] > _BRIGHTEST_LIKELY) > 0.5:
         message = "float samples should run from 0 to 1, and these are far larger: divide them by their peak"
+        message += ", or pass linear=True if they are linear light"
         warnings.warn(message, UngrainWarning, stacklevel=_callers_level())
 
 

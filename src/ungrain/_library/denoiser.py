@@ -52,6 +52,7 @@ class Denoiser:
         bits: How many bits uint16 samples use, from 9 to 16 (the default).
         interlaced: Filter each field on its own.
         full_range: Have `depth` scale gray and YUV to the new peak, as it does RGB, and not shift them.
+        linear: Gray or RGB floats are in proportion to light, as in an EXR file, and may go far above 1.
         reference: For NL-means, a clip of the same form and length to compare patches on.
         mask: An array of (height, width), or one such for each frame. White (255, 65535, 1.0 or True) is filtered,
             black is returned as it is, and values between blend.
@@ -83,6 +84,7 @@ class Denoiser:
         bits: int | None = None,
         interlaced: bool = False,
         full_range: bool = False,
+        linear: bool = False,
         reference: Iterable[FrameT] | None = None,
         mask: Any = None,
     ) -> Generator[FrameT, None, None]:
@@ -97,7 +99,7 @@ class Denoiser:
             frames,
             reference,
             mask_from(mask, self._options, may_iterate=True),
-            FormatHints(bits, interlaced, full_range),
+            FormatHints(bits, interlaced, full_range, linear),
         )
 
     def _stream(
@@ -135,6 +137,7 @@ class Denoiser:
         bits: int | None = None,
         interlaced: bool = False,
         full_range: bool = False,
+        linear: bool = False,
         reference: Indexable[FrameT] | None = None,
         mask: Any = None,
     ) -> Sequence[FrameT]:
@@ -150,7 +153,9 @@ class Denoiser:
             self._options.check_reference()
             if len(reference) != len(frames):
                 raise OptionError(f"the reference has {len(reference)} frames, but the clip has {len(frames)}")
-        return _Clip(self, frames, reference, mask_from(mask, self._options), FormatHints(bits, interlaced, full_range))
+        return _Clip(
+            self, frames, reference, mask_from(mask, self._options), FormatHints(bits, interlaced, full_range, linear)
+        )
 
     def denoise(
         self,
@@ -160,11 +165,12 @@ class Denoiser:
         bits: int | None = None,
         interlaced: bool = False,
         full_range: bool = False,
+        linear: bool = False,
         reference: Array | None = None,
         mask: Any = None,
     ) -> Array:
         """Like `ungrain.denoise`, but the device memory is this denoiser's, and goes when it does."""
-        call = ArrayCall(array, reference, mask, axes, FormatHints(bits, interlaced, full_range), self._options)
+        call = ArrayCall(array, reference, mask, axes, FormatHints(bits, interlaced, full_range, linear), self._options)
         return cast(Array, call.run(self._engines, self._keywords))
 
     def _backend(self) -> Backend:
@@ -255,6 +261,7 @@ def denoise(
     bits: int | None = None,
     interlaced: bool = False,
     full_range: bool = False,
+    linear: bool = False,
     reference: Array | None = None,
     mask: Any = None,
     **options: Unpack[Keywords],
@@ -267,9 +274,11 @@ def denoise(
     Args:
         axes: A letter for each axis: T for time, C for channels, H, W, and N for separate clips or stills.
             "HW", "THW", "HWC", "THWC" and "TCHW" are recognised from the shape, unless it fits several.
-        bits, interlaced, full_range, reference, mask, options: As for `Denoiser`.
+        bits, interlaced, full_range, linear, reference, mask, options: As for `Denoiser`.
 
     The device memory of the last two kinds of call is kept for the next. `Denoiser.denoise` lets you free it.
     """
-    call = ArrayCall(array, reference, mask, axes, FormatHints(bits, interlaced, full_range), options_from(options))
+    call = ArrayCall(
+        array, reference, mask, axes, FormatHints(bits, interlaced, full_range, linear), options_from(options)
+    )
     return cast(Array, call.run(_shared_engines, options))

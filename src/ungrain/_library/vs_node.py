@@ -178,7 +178,8 @@ class NodeBuilder:
             properties.get("_FieldBased") in (1, 2) if self._fields == "auto" else self._fields != "progressive"
         )
         full_range = self._options.depth is not None and properties.get("_Range") == 1
-        layout = replace(self._layout, interlaced=interlaced, full_range=full_range)
+        linear = self._layout.may_be_linear and properties.get("_Transfer") == vs.TRANSFER_LINEAR
+        layout = replace(self._layout, interlaced=interlaced, full_range=full_range, linear=linear)
         if layout not in self._seekers:
             length, reference = len(self._template), self._has_reference
             engine = first_that_compiles(

@@ -22,6 +22,7 @@ from ungrain.filters.options import STRENGTHS, Options
 from ungrain.filters.per_frame import PerFrame
 from ungrain.filters.restoration.chain import Cleaned
 from ungrain.filters.restoration.switches import Restoration
+from ungrain.filters.transfer.linear import ToLight
 from ungrain.filters.transfer.pack import Pack
 from ungrain.filters.transfer.unpack import MASK, REFERENCE, Unpack
 
@@ -74,14 +75,15 @@ def denoising_chain(
     preset = preset or preset_for(options)
     nlmeans = None if options.algorithm == "collaborative" else settings_for(options)
 
-    unpacked, rounds = Unpack(layout, colours).output, (nlmeans or preset).motion_rounds
+    source = _as_filtered(layout, options)
+    unpacked, rounds = Unpack(source, colours).output, (nlmeans or preset).motion_rounds
     restored = Restoration(unpacked, layout.bits, options, lambda each: Analysis(each, rounds, strengths.sigma))
     noisy, analysis = restored.pictures.default, restored.analysis
     clean: Sequence[Picture]
     if not strengths.filtered:
         clean = noisy
     elif nlmeans:
-        guides = Unpack(layout, colours, source=REFERENCE).output if reference else None
+        guides = Unpack(source, colours, source=REFERENCE).output if reference else None
         clean = NonLocalMeans(noisy, guides, analysis, nlmeans, strengths.filtered).output
     else:
         factors = {place: each or 1.0 for place, each in strengths.filtered.items()}
@@ -91,12 +93,13 @@ def denoising_chain(
 
     def packed(each: Options, own: Strengths) -> Pack:
         results = at_strength(restored.pictures, noisy, clean, own, analysis, each)
-        results = masked(unpacked, results, layout, each, mask)
+        results = masked(unpacked, ToLight(results).output if source.linear else results, layout, each, mask)
         return Pack([*results, *untouched], layout, target, dither=options.dither)
 
     def alternative(other: Options) -> Pack | None:
         own = Strengths(other, colours, blind=network is not None)
-        return packed(other, own) if _given_to_filter(other, own) == _given_to_filter(options, strengths) else None
+        is_same = _given_to_filter(other, own) == _given_to_filter(options, strengths)
+        return packed(other, own) if is_same and _as_filtered(layout, other) == source else None
 
     measured = analysis if options.uses_noise and strengths.filtered else None
     return Chain([packed(options, strengths)], measured, restored.reports, inputs, restored.dirt, alternative)
@@ -117,6 +120,11 @@ def _given_to_filter(options: Options, strengths: Strengths) -> tuple[object, ..
     unset: dict[str, Any] = dict.fromkeys((*STRENGTHS, "keep_noise", "sigma"))
     rest = replace(options, zones=(), **unset)
     return rest, options.zones, strengths.filtered, strengths.sigma, _mixes_rgb(options)
+
+
+def _as_filtered(layout: Layout, options: Options) -> Layout:
+    """A sigma or a classic strength is in the input's own units, so linear light is then filtered as it is."""
+    return replace(layout, linear=layout.linear and options.sigma is None and options.uses_noise)
 
 
 def _mixes_rgb(options: Options) -> bool:

@@ -71,8 +71,8 @@ class Conversion:
             info = replace(info, siting="unspecified")
         elif self._old.color == "rgb" and any(layout.subsampling):
             info = replace(info, siting="center" if jpeg else "left")  # what players assume of each
-        self._new = replace(layout, full_range=info.range == FULL_RANGE)
-        self.info = replace(info, layout=self._new)
+        self.info = replace(info, layout=replace(layout, full_range=info.range == FULL_RANGE))
+        self._new = self.info.layout
         changes_family = layout.color != self._old.color and "rgb" in (layout.color, self._old.color)
         self._recolors = (changes_family and self._old.color != "gray") or (
             jpeg and self._old.color == "yuv" and _weights(self._matrix) != _BT601_WEIGHTS

@@ -20,6 +20,7 @@ from ungrain.video.timecode import Timecode
 Warn: TypeAlias = Callable[[str], None]
 
 DEFAULT_RATE = Fraction(25)  # as FFmpeg assumes
+LINEAR_TRANSFER = 8
 UNSPECIFIED = 2  # for primaries, transfer and matrix, which carry the codes of H.273
 LIMITED_RANGE, FULL_RANGE = 1, 2
 SITINGS = ("unspecified", "left", "center", "topleft", "top", "bottomleft", "bottom")  # in FFmpeg's order
@@ -107,6 +108,10 @@ class VideoInfo:
     dpx_header: bytes | None = None  # of the first image
     y4m_tags: tuple[str, ...] = ()  # the X tags that mean nothing to us
     unkept: tuple[str, ...] = ()  # what the video carries that no output can
+
+    def __post_init__(self) -> None:
+        linear = self.transfer == LINEAR_TRANSFER and self.layout.may_be_linear
+        object.__setattr__(self, "layout", replace(self.layout, linear=linear))
 
     @property
     def has_unusual_siting(self) -> bool:

@@ -128,6 +128,12 @@ def test_depth_follows_the_range():
     assert (frame[0][0, 0], frame.props["_Range"]) == (1023, 1)
 
 
+def test_floats_are_linear_light_if_their_transfer_says_so(clip):
+    light = (8 * (clip[:4] / 255) ** 2.4).astype(np.float32)
+    node = denoise(node_of(light, vs.GRAYS, lambda number: {"_Transfer": 8}))
+    assert_array_equal(luma_of(node), on_arrays(light, linear=True))
+
+
 def test_each_frames_field_flag_is_honoured_unless_overridden(clip):
     source = node_of(clip[:12], vs.GRAY8, lambda number: {"_FieldBased": number // 4})
     whole, by_field = (on_arrays(clip[:12], interlaced=interlaced) for interlaced in (False, True))

@@ -11,6 +11,7 @@ from ungrain.filters.core.pictures import Picture
 from ungrain.filters.core.planes import TO_OPPONENT, Plane
 from ungrain.filters.core.rings import BORDER, PATCH, Frames, Ring, Rows, locate, mirrored, tiles
 from ungrain.filters.core.stage import Stage, Step
+from ungrain.filters.transfer.linear import encoded
 from ungrain.lanes import Int, Memory, Value
 from ungrain.runtime import Buffer
 
@@ -48,11 +49,12 @@ def unpack(
     target: str,
     mix: tuple[float, ...],
     repair: bool,
+    linear: bool,
 ) -> None:
     """Copy a tile of a plane, or of a `mix` of three, into a ring, mirroring the picture to fill the border.
 
     With `repair`, a float that is not a usable number takes the value above it, or failing that below it, so that
-    it cannot spread.
+    it cannot spread. With `linear`, each channel then goes through the curve for linear light.
     """
     column, row, frame = locate(top, columns, count)
     x, y = column * PATCH - BORDER, row * PATCH - BORDER
@@ -63,6 +65,8 @@ def unpack(
     def store(channels: list[list[Value]]) -> None:
         if repair:
             channels = [_repaired(each) for each in channels]
+        if linear:
+            channels = [[encoded(value) for value in each] for each in channels]
         rows = channels[0]
         if len(mix) > 1:
             rows = [
@@ -101,6 +105,7 @@ class Unpacker:
             target=ring.samples.element,
             mix=TO_OPPONENT[plane.channel] if plane.opponent else (1.0,),
             repair=layout.dtype.kind == "f" and not exact,
+            linear=layout.linear and not exact,
         )
 
     def run(self, packed: Buffer, frames: range) -> None:

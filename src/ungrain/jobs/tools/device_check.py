@@ -53,6 +53,7 @@ CASES = {
     **{f"the preset {preset}": Case(_YUV, Options(preset=preset)) for preset in PRESETS},
     "every stage on 10 bits": Case(Layout(93, 61, "yuv", 10, (1, 0)), _EVERY_STAGE, masked=True),
     "float RGB": Case(Layout(96, 64, "rgb", FLOAT_BITS, alpha=True), Options(preset=PRESETS[0])),
+    "linear light": Case(Layout(96, 64, "rgb", FLOAT_BITS, linear=True), Options(preset=PRESETS[0])),
     "nlmeans": Case(_YUV, Options(algorithm="nlmeans", strength=8, prefilter="bilateral:1,10")),
     "nlmeans-hq": Case(Layout(96, 64, bits=FLOAT_BITS), Options(algorithm="nlmeans-hq")),
 }
