@@ -1,10 +1,11 @@
-"""The noise map, on generated clips."""
+"""The noise map, and noise that is not white, on generated clips."""
 
 import numpy as np
 import pytest
 
-from tests.filters.clips import denoise, noisy, pan, psnr, scenes, texture
+from tests.filters.clips import denoise, engine_for, noisy, pan, psnr, scenes, texture
 from tests.filters.plain.shrink import local_sigma
+from ungrain._format import Layout
 from ungrain.filters.analysis.noise_model import MAP, MAP_START, coarseness, white
 from ungrain.filters.analysis.scene_stats import Scene
 
@@ -53,6 +54,24 @@ def test_a_stills_coarse_noise_is_measured():
     assert scene.sigma[0] == pytest.approx(7, rel=0.3)  # low, since the lowest bands could be texture
     assert coarseness(scene.model)[0] > 0.4
     assert coarseness(white([7]))[0] == pytest.approx(0, abs=1e-6)
+
+
+def test_wide_blotches_of_colour_are_measured_in_the_lowest_band():
+    frequency = np.hypot(np.fft.fftfreq(144)[:, None], np.fft.rfftfreq(192))
+    blotches = np.fft.irfft2(
+        np.fft.rfft2(np.random.default_rng(0).standard_normal((12, 144, 192))) * (frequency < 0.05)
+    )
+    colour = noisy(128 + 4 * blotches / blotches.std(), 2)
+    engine = engine_for(Layout(192, 144, "yuv"), **FAST)
+    list(engine.run(zip(noisy(pan(12, 144, 192), 3), colour, colour, strict=True)))
+    bands = engine.scenes[0].model[1]
+    assert bands[0] > 1.8 * bands[1] > 4 * bands[4]
+
+
+def test_columns_that_stay_put_behind_a_moving_picture_are_measured_in_their_bands():
+    columns = 4 * np.random.default_rng(0).standard_normal(192)
+    bands = scenes(noisy(pan(12, 144, 192, speed=3, contrast=50) + columns, 5), **FAST)[0].model[0, :64].reshape(8, 8)
+    assert bands[1:, 0].mean() > 1.3 * bands[0, 1:].mean()
 
 
 def test_a_model_that_was_stored_with_no_map_gets_a_flat_one():

@@ -65,6 +65,12 @@ def overall_sigma(models: NDArray[np.float32]) -> NDArray[Any]:
     return sigmas
 
 
+def region_sigmas(model: NDArray[np.float32]) -> NDArray[Any]:
+    """One plane's sigma in each region, by row and column, as if each held the whole picture's brightnesses."""
+    sigmas: NDArray[Any] = overall_sigma(model) * model[MAP].reshape(REGIONS, REGIONS)
+    return sigmas
+
+
 def coarseness(models: NDArray[np.float32]) -> NDArray[Any]:
     """0 for white noise, and toward 1 as its power gathers in the lowest bands."""
     power = models[..., :CURVE_START] ** 2

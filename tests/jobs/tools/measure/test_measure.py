@@ -124,6 +124,20 @@ def test_the_charts_show_how_noise_varies_with_brightness_and_frequency(cpu):
     assert frequency.lines["V"][1] > 3 * frequency.lines["V"][6]
 
 
+def test_the_plot_shows_the_map_over_the_noisiest_frame(tmp_path, measured, monkeypatch):
+    figures = []
+    monkeypatch.setattr(
+        pytest.importorskip("matplotlib.figure").Figure, "savefig", lambda own, *_, **__: figures.append(own)
+    )
+    split = noisy(shot(1, 8), [np.repeat([4, 12], half) for half in (96, 48, 48)])
+    path = write(tmp_path / "in.y4m", clip := spliced(noisy(shot(0, 8), 3), split))
+    measured(path, "--frames", "3:16", "--plot", str(tmp_path / "a.png"))
+    (axes,) = (each for each in figures[0].axes if each.images)
+    picture, sigmas = (each.get_array() for each in axes.images)
+    assert np.array_equal(picture, list(frames_of(clip))[int(axes.get_title("left").split()[-1])][0])
+    assert [sigmas[:, :4].mean(), sigmas[:, 8:].mean()] == pytest.approx([4, 12], rel=0.35)
+
+
 def test_the_docs_examples_run(film):
     pytest.importorskip("matplotlib")
     table, as_json, _ = run_examples("measure.md", film.parent)

@@ -1,4 +1,6 @@
+import base64
 import html
+import io
 import os
 import re
 import shlex
@@ -219,6 +221,21 @@ def test_commands_and_settings_hold_every_variant_of_a_look_that_came_from_a_fil
     ]
 
 
+def test_a_page_tints_the_noisier_side_more(tmp_path):
+    source = write(tmp_path / "in.y4m", noisy(shot(1, 8), [np.repeat([4, 12], half) for half in (96, 48, 48)]))
+    assert main(["preview", str(source), str(tmp_path / "a.html"), "--at", "4", *QUICK]) == 0
+    found = re.search(r'to ([\d.]+)" class="heatmap" src="[^,]*,([^"]*)', (tmp_path / "a.html").read_text())
+    with av.open(io.BytesIO(base64.b64decode(found[2]))) as file:
+        left, _, right = np.split(next(file.decode()).to_ndarray(format="rgba")[..., 3], 3, 1)
+    assert right.mean() > 3 * left.mean()
+    assert float(found[1]) == pytest.approx(12, rel=0.3)
+
+
+def test_linear_light_is_shown_through_a_gamma():
+    info = VideoInfo(layout=Layout(2, 1, "rgb", 32), rate=Fraction(1), time_base=Fraction(1), transfer=8, range=2)
+    assert picture_of((np.float32([[0.18, 9]]),) * 3, info, info.layout)[0, :, 1].tolist() == [117, 255]
+
+
 def test_a_page_shows_the_mask_and_names_the_zone(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     film(Path("in.y4m"), 4)
@@ -295,7 +312,7 @@ def test_the_demo_writes_a_page(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("ungrain.jobs.tools.demo.FRAMES", 3)
     assert main(["demo", "-A", "cpu"]) == 0
     assert "demo-preview.html" in capsys.readouterr().out
-    assert Path("demo-preview.html").read_text().count("data:image/png") == 10  # the original, 8 variants, the dirt
+    assert Path("demo-preview.html").read_text().count("data:image/png") == 11  # the original, 8 variants, 2 overlays
 
 
 def test_the_docs_examples_run(tmp_path):

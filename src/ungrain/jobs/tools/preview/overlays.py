@@ -1,4 +1,4 @@
-"""Transparent pictures that show where the dirt was, and what a mask spares."""
+"""Transparent pictures that show where the noise is, where the dirt was, and what a mask spares."""
 
 from __future__ import annotations
 
@@ -14,12 +14,24 @@ from ungrain.video.info import VideoInfo
 from ungrain.video.orientation import upright
 
 _MAGENTA, _BLUE = (255, 40, 200), (40, 110, 255)  # neither is the colour of dirt or of skin
+_ORANGE = (255, 130, 0)
+_MAP_SIDE = 192  # pixels: the page stretches it over the frame
+_FAINT = 2.0  # a sigma. Less noise than this never gets the full tint.
 _ROWS_A_STROKE = 400  # a ring is this share of the picture wide, so that it shows when the whole frame is fitted
 
 
 class Overlay(NamedTuple):
     png: bytes
     label: str
+
+
+def noise_overlay(sigmas: NDArray[Any], info: VideoInfo) -> Overlay:
+    """A tint that grows with the variance of each region's noise."""
+    label = f"Noise by region: {sigmas.min():.1f} to {sigmas.max():.1f}"
+    places = (np.arange(_MAP_SIDE) + 0.5) * len(sigmas) / _MAP_SIDE - 0.5
+    spread = np.stack([np.interp(places, np.arange(len(sigmas)), each) for each in np.eye(len(sigmas))])
+    smooth = spread.T @ sigmas @ spread
+    return Overlay(_tint(_ORANGE, 0.7 * (smooth / max(sigmas.max(), _FAINT)) ** 2, info), label)
 
 
 def dirt_overlay(marks: NDArray[Any], info: VideoInfo) -> Overlay:

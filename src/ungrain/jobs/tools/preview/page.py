@@ -21,6 +21,7 @@ from ungrain.video.info import VideoInfo
 
 _HDR_TRANSFERS = (16, 18)  # PQ and HLG
 _OVERLAY_NOTES = {
+    "heatmap": "The deeper the orange, the more noise was found there. An even tint means even noise.",
     "dirt": "Rings mark what --dirt replaces. If they lie on real things, lower --dirt-strength, or use a zone.",
     "mask": "Blue is what the mask leaves as it is.",
 }

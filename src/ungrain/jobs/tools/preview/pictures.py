@@ -39,6 +39,8 @@ def picture_of(planes: Planes, info: VideoInfo, layout: Layout, window: Window |
     layout = replace(layout, width=columns.stop - columns.start)
     starts = (columns.start >> (layout.subsampling[0] if at in (1, 2) else 0) for at in range(len(planes)))
     planes = tuple(p[:, x : x + width] for p, x, (_, width) in zip(planes, starts, layout.shapes, strict=True))
+    if layout.linear:
+        planes = tuple(np.nan_to_num(plane).clip(0, 1) ** (1 / 2.2) for plane in planes)
     rgb = replace(layout, color="rgb", bits=8, subsampling=(0, 0), alpha=False)
     picture: NDArray[Any] = np.stack(Conversion(replace(info, layout=layout), rgb)(planes), axis=-1)
     return upright(picture[rows], info)

@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ungrain._format import Layout, Planes, output_layout
+from ungrain.filters.analysis.noise_model import region_sigmas
+from ungrain.filters.core.planes import planes_of
 from ungrain.filters.engine import Engine, FrameInfo, Observer, Request
 from ungrain.filters.fallback import first_that_compiles
 from ungrain.filters.graph import denoising_chain
 from ungrain.filters.options import Options
 from ungrain.filters.transfer.download import Download, Snapshot
 from ungrain.jobs.mask_file import mask_of
-from ungrain.jobs.tools.preview.overlays import Overlay, dirt_overlay, mask_overlay, spared_by
+from ungrain.jobs.tools.preview.overlays import Overlay, dirt_overlay, mask_overlay, noise_overlay, spared_by
 from ungrain.jobs.tools.preview.pictures import Window, jpeg, picture_of, png
 from ungrain.runtime import Backend
 from ungrain.video.containers.excerpts import Excerpt
@@ -43,6 +45,7 @@ class Filtered(NamedTuple):
     number: int
     planes: Planes
     marks: Any  # in the excerpt's own frame, if dirt is removed from it: an array, not 0 where a pixel was replaced
+    noise: Any  # the frame's noise models, if the variant uses any
 
 
 class _Latest(Observer):
@@ -76,7 +79,7 @@ def filtered(
         for planes in engine.run(excerpt.frames, request):
             found = latest.info.reports
             for at, each in ({own: planes} | {at: found[str(at)] for at in shared}).items():
-                yield Filtered(at, latest.info.number, each, found.get(_MARKS))
+                yield Filtered(at, latest.info.number, each, found.get(_MARKS), latest.info.noise)
         for at in (own, *shared):
             del waiting[at]
         del engine  # or two would be held while the next is made
@@ -102,6 +105,9 @@ def render(
     marks, spared = None, None
     for each in filtered(excerpt, numbers, info, variants, get_backend):
         add(1 + each.variant, each.number, each.planes, output_layout(info.layout, variants[each.variant].depth))
+        if each.number == number and each.noise is not None and "heatmap" not in rendered.overlays:
+            sigmas = region_sigmas(each.noise[0]) / planes_of(info.layout)[0].noise_gain
+            rendered.overlays["heatmap"] = noise_overlay(sigmas, info)
         marks = each.marks if marks is None else marks
     if mask := mask_of(variants[0], info):
         spared = spared_by(mask, number)
