@@ -5,6 +5,7 @@ import pytest
 
 from tests.filters.clips import denoise, engine_for, noisy, pan, psnr, scenes, texture
 from tests.filters.plain.shrink import local_sigma
+from tests.filters.support import footage
 from ungrain._format import Layout
 from ungrain.filters.analysis.noise_model import MAP, MAP_START, coarseness, white
 from ungrain.filters.analysis.scene_stats import Scene
@@ -54,6 +55,11 @@ def test_a_stills_coarse_noise_is_measured():
     assert scene.sigma[0] == pytest.approx(7, rel=0.3)  # low, since the lowest bands could be texture
     assert coarseness(scene.model)[0] > 0.4
     assert coarseness(white([7]))[0] == pytest.approx(0, abs=1e-6)
+
+
+def test_a_still_that_is_textured_all_over_does_not_pass_for_coarse_noise():
+    (scene,) = scenes(noisy(footage(np.random.default_rng(0), 1, 192, 144, noise=0), 8), **FAST)
+    assert scene.sigma[0] == pytest.approx(8, rel=0.25)
 
 
 def test_wide_blotches_of_colour_are_measured_in_the_lowest_band():

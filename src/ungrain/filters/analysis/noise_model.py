@@ -98,11 +98,14 @@ def _without_texture(variances: NDArray[Any], chroma: NDArray[np.bool_]) -> NDAr
 
     Texture keeps rising toward the lowest frequencies. Noise that a camera has smeared levels off, like a Gaussian,
     which gains 0.3 as much from band 2 down to 1 as from 4 down to 2. A spectrum far above that is held close to flat.
+    So is one whose upper bands are level and well above rounding: that noise is white, and the rise is texture.
     """
     lowest, low, middle = ((variances * ring).sum(1, keepdims=True) / ring.sum() for ring in _RINGS)
     white = np.minimum(variances, _MAX_BAND * np.sort(variances)[:, 31:33].mean(1, keepdims=True))
     level = 1.2 * low * np.maximum(low / middle, 1) ** 0.3
     belief = np.interp(lowest / level / np.where(chroma[:, None], 2, 1), (2, 3.4), (1, 0))
+    highest = variances[:, RADII > 6.5].mean(1, keepdims=True)
+    belief *= 1 - np.interp(middle / highest, (1.5, 2.2), (1, 0)) * np.interp(highest, (2, 5), (0, 1))
     cut: NDArray[Any] = white * np.maximum(np.minimum(variances, level) / white, 1) ** belief
     return cut
 
