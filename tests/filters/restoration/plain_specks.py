@@ -4,8 +4,6 @@
 the cell is in the three.
 """
 
-import itertools
-
 import numpy as np
 
 from tests.filters.plain import motion
@@ -53,10 +51,13 @@ def compensated(luma, fields, level, size, numbers, here):
     def disagreement(pair):
         return motion.difference(luma[first], pair[0], luma[second], pair[1], 16)
 
-    pair = moved_like(here)
-    for _, at in itertools.product(range(level), range(2)):
-        pair[at] = motion.best(luma[frame], here, luma[numbers[at + 1]], [pair[at]], pair[at], bounds, 16, 3, 1)
-    unexplained = min(motion.difference(luma[frame], here, luma[numbers[at + 1]], pair[at], 16) for at in range(2))
+    def refined(number, expected):
+        found = motion.best(luma[frame], here, luma[number], [expected], expected, bounds, 16, 3, level)
+        difference = motion.difference(luma[frame], here, luma[number], found, 16)
+        return found, (difference + 1) * (256 + 3 * min(abs(found - expected).sum(), 4)) // 256
+
+    pair, costs = zip(*map(refined, numbers[1:], moved_like(here)), strict=True)
+    unexplained = min(costs)
     if unexplained > finder._UNEXPLAINED * 256 and 4 * disagreement(pair) > 3 * unexplained:
         other = min((moved_like(here + each * size * finder._NEARBY) for each in AROUND), key=disagreement)
         if disagreement(other) < min(disagreement(pair), unexplained) * 3 // 4:
@@ -169,14 +170,14 @@ def describe_spike(luma, spikes, mismatches, blob, numbers, corners, size):
     return np.minimum(features, 255)
 
 
-def is_in_flight(blobs, frame, shot, cell, radius):
-    own = Blob.unpacked(_word(blobs[frame], cell))
+def is_in_flight(blobs, frame, shot, cell, radius, boldness):
+    own, factor = Blob.unpacked(_word(blobs[frame], cell)), 1.001 + classifier._UNLIKE / boldness
 
     def sightings(number, cells):
         for each in cells:
             other = Blob.unpacked(_word(blobs[number], each))
-            as_large = abs(other.area - own.area) <= 3 + 2 * max(other.area, own.area) // 5
-            if as_large and 3 / 5 < other.height / own.height < 5 / 3:
+            as_large = max(other.area, own.area) < (min(other.area, own.area) + 3) * factor
+            if as_large and 1 / factor < other.height / own.height < factor:
                 yield 8 * (each - cell) + other.centre - own.centre
 
     for onward, back in (shot, shot[::-1]):

@@ -67,6 +67,11 @@ def test_a_thrown_ball_stays(ground, velocity, gravity, radius, level):
     assert share_left(ground, with_ball(ground, (70, 14), velocity, radius, level, gravity)).min() > 0.9
 
 
+def test_a_ball_stays_though_its_background_changes():
+    ground = STILL * 0.3 + np.where(np.arange(COLUMNS) // 20 % 2, 140, 60)
+    assert share_left(ground, with_ball(ground, (60, 10), (1, 20), 4, 245)).min() > 0.9
+
+
 @pytest.mark.parametrize("frames", [[4], [4, 5]])
 def test_a_blink_stays(frames):
     face = STILL.copy()

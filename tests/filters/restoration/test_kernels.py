@@ -241,7 +241,7 @@ def test_classify_spikes(run, found):
         elif height > 0 and plain_specks.glows(chroma, 1, -1, each.numbers, peaks):
             reason = "its glow"
         else:
-            reason = plain_specks.is_in_flight(found.blobs, frame, shot_of(frame, 3), each.cell, 8 * run.size)
+            reason = plain_specks.is_in_flight(found.blobs, frame, shot_of(frame, 3), each.cell, 8 * run.size, BOLDNESS)
         assert found.verdicts[each.at] == 2 * height + bool(reason)
         reasons.add(reason)
     assert reasons >= ({"its look", "its place", "its glow", True, False} if run.size == 1 else {"its look", False})

@@ -24,7 +24,8 @@ WEIGHTS_FILE = "dirt-classifier.json"
 # For what the training clips have too little of. Chosen on generated balls, blinks and sparks.
 _MIN_STANDING = 4 * 31  # four rays of eight
 _MAX_CROWD = 150  # three cells in ten
-_OFF_COURSE = 2  # pixels by which a thing in flight may miss a straight line, beside a sixth of its speed
+_UNLIKE = 2.0  # how much a flying thing's height or area may grow as its background changes, over the boldness
+_OFF_COURSE = 3  # pixels by which a thing in flight may miss a straight line, beside a sixth of its speed
 _WARM = 10  # chroma, in 8-bit units, by which a spark is more orange than gray, and than what it hides
 _ODDS = 3  # the odds that a spike needs go with this power of the boldness
 
@@ -46,18 +47,21 @@ def _logit(features: list[Value], weights: Memory) -> Value:
     return logit.value
 
 
-def _is_in_flight(blobs: Cells, frame: Value, cell: Point, radius: Value, shot: Shot) -> Value:
-    """Whether like blobs in two nearby frames lie on a line with this one, as a ball's or a spark's do."""
+def _is_in_flight(blobs: Cells, frame: Value, cell: Point, radius: Value, shot: Shot, factor: Value) -> Value:
+    """Whether like blobs in two nearby frames lie on a line with this one, as a ball's or a spark's do.
+
+    Their heights and areas are within `factor` of its own.
+    """
     own = Blob.unpacked(blobs.at(frame, *cell))
 
     def sighting(number: Value, x: Value, y: Value) -> tuple[Value, Point]:
         other = Blob.unpacked(blobs.at(number, x, y))
-        product, square = other.height * own.height, own.height * own.height
-        as_high = (5 * product > 3 * square) & (3 * product < 5 * square)
-        as_large = abs(other.area - own.area) <= 3 + (lanes.maximum(other.area, own.area) * 2) // 5
-        return as_high & as_large, Point((x - cell.x) * PATCH, (y - cell.y) * PATCH).plus(other.centre).minus(
-            own.centre
-        )
+        ratio = other.height.to_float() / own.height.to_float()
+        as_high = (ratio * factor > 1.0) & (ratio < factor)
+        larger, smaller = (pick(other.area, own.area).to_float() for pick in (lanes.maximum, lanes.minimum))
+        as_large = larger < (smaller + 3.0) * factor
+        corner = Point((x - cell.x) * PATCH, (y - cell.y) * PATCH)
+        return as_high & as_large, corner.plus(other.centre).minus(own.centre)
 
     found, (left, top, right, bottom) = lanes.Variable(0, varying=True), blobs.around(*cell, radius)
     for forward in lanes.loop(2):
@@ -140,6 +144,7 @@ def classify_spikes(
         spared = crowded | (described.memory[start + STANDING] < _MIN_STANDING) | glows | may_be_new
         verdict.value = 2 * height + 1
         with lanes.when((odds > 1.0) & ~spared):
-            verdict.value -= lanes.where(_is_in_flight(cells, frame, cell, lanes.minimum(size, 3) * 8, shot), 0, 1)
+            radius, factor = lanes.minimum(size, 3) * 8, 1.001 + _UNLIKE / boldness  # off a ratio that could tie
+            verdict.value -= lanes.where(_is_in_flight(cells, frame, cell, radius, shot, factor), 0, 1)
     output = Frames(verdicts, verdict_descriptor, "int32")
     output.memory[output.index(frame, column, row)] = verdict.value

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ungrain import lanes
-from ungrain.filters.analysis.matching import RING, Matcher, Point, by_lane
+from ungrain.filters.analysis.matching import RING, Match, Matcher, Point, by_lane
 from ungrain.filters.core.bands import total
 from ungrain.filters.core.rings import PATCH, Frames, locate
 from ungrain.filters.restoration.common import minmod
@@ -125,16 +125,18 @@ def _compensated(
     def disagreement(near: Point, far: Point) -> Value:
         return Matcher(frames, first, near, _WINDOW, 0).difference(frames.start(second), far)
 
-    matcher, starts = Matcher(frames, frame, here, _WINDOW, _PENALTY), [frames.start(first), frames.start(second)]
-    chosen = [lanes.Variable(each) for each in moved_like(here)]
-    for _ in lanes.loop(level):  # the field is coarser than the picture
-        for variable, start in zip(chosen, starts, strict=True):
-            expected = Point.unpacked(variable.value)
-            variable.value = matcher.refined(start, matcher.at(start, expected), expected, low, high).position.packed()
+    matcher, chosen, costs = Matcher(frames, frame, here, _WINDOW, _PENALTY), [], []
+    for number, place in zip((first, second), moved_like(here), strict=True):
+        start, expected = frames.start(number), Point.unpacked(place)
+        position, cost = lanes.Variable(place), lanes.Variable(matcher.at(start, expected).cost)
+        for _ in lanes.loop(level):  # the field is coarser than the picture
+            match = matcher.refined(start, Match(cost.value, Point.unpacked(position.value)), expected, low, high)
+            position.value, cost.value = match.position.packed(), match.cost
+        chosen.append(position)
+        costs.append(cost.value)
 
     # A large speck draws its cell's vectors astray. Those of a cell nearby then make the references agree far better.
-    near, far = (Point.unpacked(each.value) for each in chosen)
-    unexplained = lanes.minimum(matcher.difference(starts[0], near), matcher.difference(starts[1], far))
+    (near, far), unexplained = (Point.unpacked(each.value) for each in chosen), lanes.minimum(*costs) >> 8
     with lanes.when(unexplained > _UNEXPLAINED * _WINDOW**2):
         own = disagreement(near, far)
         with lanes.when(own * 4 > unexplained * 3):
