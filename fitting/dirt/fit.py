@@ -11,11 +11,11 @@ import torch
 
 from fitting.data.pictures import Material
 from fitting.dirt.samples import Samples, gather
-from ungrain.filters.restoration import spike_classifier
-from ungrain.filters.restoration.spike_classifier import HIDDEN, WEIGHTS_FILE
+from ungrain.filters.restoration.specks import classifier
+from ungrain.filters.restoration.specks.classifier import HIDDEN, WEIGHTS_FILE
 
 NAME = "dirt"
-FOLDER = Path(spike_classifier.__file__).parent
+FOLDER = Path(classifier.__file__).parent
 
 # Set by hand.
 _CAUTION = 2.0  # an error costs this much more where it erases something real than where it leaves dirt

@@ -21,9 +21,9 @@ from ungrain.filters.core.stage import Read, Stage, Step
 from ungrain.filters.engine import Engine
 from ungrain.filters.graph import Chain
 from ungrain.filters.options import Options
-from ungrain.filters.restoration.specks import SpikeDescriber
-from ungrain.filters.restoration.spike_features import FEATURE_ROWS, FEATURES
-from ungrain.filters.restoration.spikes import Spike
+from ungrain.filters.restoration.specks.features import FEATURE_ROWS, FEATURES
+from ungrain.filters.restoration.specks.spikes import Spike
+from ungrain.filters.restoration.specks.stages import SpikeDescriber
 from ungrain.filters.transfer.unpack import Unpack
 from ungrain.runtime import open_backend
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.filters.clips import texture
-from ungrain.filters.restoration.spike_classifier import WEIGHTS_FILE, classifier_weights
+from ungrain.filters.restoration.specks.classifier import WEIGHTS_FILE, classifier_weights
 
 
 def error_rate(weights, samples):

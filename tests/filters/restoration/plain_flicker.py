@@ -4,9 +4,8 @@ import numpy as np
 
 from tests.filters.plain import motion
 from tests.filters.plain.frames import bordered
-from ungrain.filters.restoration import flicker_measure as measure
-from ungrain.filters.restoration import flicker_smooth as smooth
-from ungrain.filters.restoration.flicker_measure import UNKNOWN
+from ungrain.filters.restoration.flicker import measure, smooth
+from ungrain.filters.restoration.flicker.measure import UNKNOWN
 from ungrain.filters.restoration.shots import MAX_HOLD
 
 

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from ungrain.filters.restoration import lines as finder
-from ungrain.filters.restoration import scratch_judge as judge
-from ungrain.filters.restoration import scratch_repair as repair
-from ungrain.filters.restoration.lines import CONTRAST, MOTION, SHARE, STRIPS, TRANSPARENCY
+from ungrain.filters.restoration.scratches import judge, repair
+from ungrain.filters.restoration.scratches import lines as finder
+from ungrain.filters.restoration.scratches.lines import CONTRAST, MOTION, SHARE, STRIPS, TRANSPARENCY
 
 
 def minmod(a, b):

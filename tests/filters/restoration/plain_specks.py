@@ -10,11 +10,10 @@ from tests.filters.plain import motion
 from tests.filters.plain.frames import block
 from tests.filters.plain.motion import AROUND, SIDES, at_cell
 from tests.filters.restoration.plain_scratches import minmod
-from ungrain.filters.restoration import speck_repair as repair
-from ungrain.filters.restoration import spike_classifier as classifier
-from ungrain.filters.restoration import spikes as finder
-from ungrain.filters.restoration.spike_features import CROWD, RAY, STANDING
-from ungrain.filters.restoration.spikes import Blob, Spike
+from ungrain.filters.restoration.specks import classifier, repair
+from ungrain.filters.restoration.specks import spikes as finder
+from ungrain.filters.restoration.specks.features import CROWD, RAY, STANDING
+from ungrain.filters.restoration.specks.spikes import Blob, Spike
 
 NINE = np.array([(0, 0), *AROUND])
 

@@ -19,15 +19,15 @@ from ungrain.filters.core.planes import planes_of
 from ungrain.filters.engine import Engine, Observer, Request
 from ungrain.filters.graph import Chain
 from ungrain.filters.options import Options
-from ungrain.filters.restoration import flicker_smooth
-from ungrain.filters.restoration.flicker import Deflicker
-from ungrain.filters.restoration.scratch_judge import Span
-from ungrain.filters.restoration.scratches import ScratchRemover
-from ungrain.filters.restoration.speck_repair import SCRATCH, SPECK, WHOLE
-from ungrain.filters.restoration.specks import MarkCounter, SpeckRemover
-from ungrain.filters.restoration.spike_classifier import classifier_weights
-from ungrain.filters.restoration.spike_features import FEATURE_ROWS, RAY
-from ungrain.filters.restoration.spikes import Blob, Spike
+from ungrain.filters.restoration.flicker import smooth
+from ungrain.filters.restoration.flicker.stages import Deflicker
+from ungrain.filters.restoration.scratches.judge import Span
+from ungrain.filters.restoration.scratches.stages import ScratchRemover
+from ungrain.filters.restoration.specks.classifier import classifier_weights
+from ungrain.filters.restoration.specks.features import FEATURE_ROWS, RAY
+from ungrain.filters.restoration.specks.repair import SCRATCH, SPECK, WHOLE
+from ungrain.filters.restoration.specks.spikes import Blob, Spike
+from ungrain.filters.restoration.specks.stages import MarkCounter, SpeckRemover
 from ungrain.filters.transfer.pack import Pack
 from ungrain.filters.transfer.unpack import Unpack
 
@@ -141,7 +141,7 @@ def test_fit_nodes(run):
 def test_smooth_nodes(run):
     meter = run.flicker.meter
     nodes, corrections = (nodes_in(each)[..., : meter.node_columns] for each in (meter.nodes, run.flicker.corrections))
-    still = [pair for pair in range(1, COUNT) if nodes[pair, :, :, -1].max() < flicker_smooth._STILL**2]
+    still = [pair for pair in range(1, COUNT) if nodes[pair, :, :, -1].max() < smooth._STILL**2]
     assert still == [4]
     assert corrections.any((1, 3, 4)).all()
     for frame, row, plane, column in np.ndindex(*nodes.shape[:3], meter.node_columns):

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from ungrain.filters.analysis.analysis import Analysis
 from ungrain.filters.core.pictures import Picture
 from ungrain.filters.core.stage import HostStream
-from ungrain.filters.restoration.flicker import Deflicker
-from ungrain.filters.restoration.scratches import ScratchRemover
-from ungrain.filters.restoration.specks import MarkCounter, SpeckRemover
+from ungrain.filters.restoration.flicker.stages import Deflicker
+from ungrain.filters.restoration.scratches.stages import ScratchRemover
+from ungrain.filters.restoration.specks.stages import MarkCounter, SpeckRemover
 
 DIRT = "dirt"  # the name of the report that counts each frame's replaced pixels
 

@@ -14,12 +14,12 @@ from ungrain.filters.analysis.matching import RING, Point, by_lane
 from ungrain.filters.core.bands import total
 from ungrain.filters.core.rings import PATCH, Frames, locate
 from ungrain.filters.restoration.shots import Shot
-from ungrain.filters.restoration.spike_features import CROWD, FEATURE_ROWS, FEATURES, STANDING
-from ungrain.filters.restoration.spikes import Blob, Cells, Spike, reference_frames, reference_places
+from ungrain.filters.restoration.specks.features import CROWD, FEATURE_ROWS, FEATURES, STANDING
+from ungrain.filters.restoration.specks.spikes import Blob, Cells, Spike, reference_frames, reference_places
 from ungrain.lanes import LANES, Float, Int, Memory, Value
 
 HIDDEN = 24
-WEIGHTS_FILE = "dirt-classifier.json"
+WEIGHTS_FILE = "classifier.json"
 
 # For what the training clips have too little of. Chosen on generated balls, blinks and sparks.
 _MIN_STANDING = 4 * 31  # four rays of eight

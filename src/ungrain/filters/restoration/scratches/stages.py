@@ -11,9 +11,9 @@ from ungrain.filters.core.planes import Plane
 from ungrain.filters.core.rings import BORDER, tiles
 from ungrain.filters.core.stage import Read, RingStream, Stage, Step
 from ungrain.filters.restoration.common import FLOATS, WORDS, size_of, with_border
-from ungrain.filters.restoration.lines import LINE_FIELDS, STRIPS, column_means, find_lines
-from ungrain.filters.restoration.scratch_judge import TRACK_RADIUS, judge_lines
-from ungrain.filters.restoration.scratch_repair import ROWS_AROUND, remove_scratches
+from ungrain.filters.restoration.scratches.judge import TRACK_RADIUS, judge_lines
+from ungrain.filters.restoration.scratches.lines import LINE_FIELDS, STRIPS, column_means, find_lines
+from ungrain.filters.restoration.scratches.repair import ROWS_AROUND, remove_scratches
 from ungrain.filters.restoration.shots import ShotTable
 
 

@@ -8,7 +8,7 @@ from ungrain.filters.core.bands import total
 from ungrain.filters.core.rings import BORDER, PATCH, Frames, locate, mirrored, to_stored
 from ungrain.filters.restoration.common import minmod
 from ungrain.filters.restoration.shots import Shot
-from ungrain.filters.restoration.spikes import SMOOTHING, reference_frames, reference_places, smoothed
+from ungrain.filters.restoration.specks.spikes import SMOOTHING, reference_frames, reference_places, smoothed
 from ungrain.lanes import LANES, Int, Memory, Value
 
 SCRATCH, SPECK = 128, 255  # in a picture of marks

@@ -11,8 +11,8 @@ from ungrain.filters.core.planes import Plane
 from ungrain.filters.core.rings import BORDER, PATCH, tiles
 from ungrain.filters.core.stage import Read, RingStream, Stage, Step
 from ungrain.filters.restoration.common import FLOATS, with_border
-from ungrain.filters.restoration.flicker_correct import correct
-from ungrain.filters.restoration.flicker_measure import (
+from ungrain.filters.restoration.flicker.correct import correct
+from ungrain.filters.restoration.flicker.measure import (
     NODE_FIELDS,
     TERMS,
     compare_cells,
@@ -20,7 +20,7 @@ from ungrain.filters.restoration.flicker_measure import (
     high_pass,
     thumbnail,
 )
-from ungrain.filters.restoration.flicker_smooth import AHEAD, BEHIND, smooth_nodes
+from ungrain.filters.restoration.flicker.smooth import AHEAD, BEHIND, smooth_nodes
 from ungrain.lanes import LANES
 
 _THUMBNAIL = 256  # samples at most, along the longer side

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ungrain import lanes
 from ungrain.filters.core.rings import Frames, locate
-from ungrain.filters.restoration.lines import CONTRAST, MOTION, SHARE, TRANSPARENCY
+from ungrain.filters.restoration.scratches.lines import CONTRAST, MOTION, SHARE, TRANSPARENCY
 from ungrain.filters.restoration.shots import MAX_HOLD, NEIGHBOURS, Shot
 from ungrain.lanes import LANES, Float, Int, Memory, Value
 

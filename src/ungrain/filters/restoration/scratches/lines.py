@@ -1,4 +1,4 @@
-"""Finds thin vertical lines that run through most of the picture's height. `scratch_judge.py` tells which are real."""
+"""Finds thin vertical lines that run through most of the picture's height. `judge.py` tells which are real."""
 
 from __future__ import annotations
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ungrain import lanes
 from ungrain.filters.core.bands import total
 from ungrain.filters.core.rings import BORDER, PATCH, Frames, locate, mirrored, to_stored
-from ungrain.filters.restoration.flicker_measure import TERMS, terms
+from ungrain.filters.restoration.flicker.measure import TERMS, terms
 from ungrain.lanes import LANES, Float, Int, Memory, Value
 
 

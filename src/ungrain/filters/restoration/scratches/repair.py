@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ungrain import lanes
 from ungrain.filters.core.rings import BORDER, PATCH, Frames, locate, mirrored, to_stored
-from ungrain.filters.restoration.scratch_judge import Span
+from ungrain.filters.restoration.scratches.judge import Span
 from ungrain.lanes import Float, Int, Memory, Value
 
 # Chosen on generated scratches over the training clips.

@@ -1,6 +1,6 @@
 """Finds spikes: places where a frame lies above or below both of two motion-compensated references.
 
-Every speck and hair makes one, and so does much that is real. `spike_classifier.py` tells them apart.
+Every speck and hair makes one, and so does much that is real. `classifier.py` tells them apart.
 """
 
 from __future__ import annotations
@@ -128,12 +128,12 @@ def _compensated(
     matcher, chosen, costs = Matcher(frames, frame, here, _WINDOW, _PENALTY), [], []
     for number, place in zip((first, second), moved_like(here), strict=True):
         start, expected = frames.start(number), Point.unpacked(place)
-        position, cost = lanes.Variable(place), lanes.Variable(matcher.at(start, expected).cost)
+        position, price = lanes.Variable(place), lanes.Variable(matcher.at(start, expected).cost)
         for _ in lanes.loop(level):  # the field is coarser than the picture
-            match = matcher.refined(start, Match(cost.value, Point.unpacked(position.value)), expected, low, high)
-            position.value, cost.value = match.position.packed(), match.cost
+            match = matcher.refined(start, Match(price.value, Point.unpacked(position.value)), expected, low, high)
+            position.value, price.value = match.position.packed(), match.cost
         chosen.append(position)
-        costs.append(cost.value)
+        costs.append(price.value)
 
     # A large speck draws its cell's vectors astray. Those of a cell nearby then make the references agree far better.
     (near, far), unexplained = (Point.unpacked(each.value) for each in chosen), lanes.minimum(*costs) >> 8

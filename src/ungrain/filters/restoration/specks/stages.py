@@ -15,12 +15,12 @@ from ungrain.filters.core.readback import Readback
 from ungrain.filters.core.rings import BORDER, PATCH, tiles
 from ungrain.filters.core.stage import HostStream, Read, RingStream, Stage, Step
 from ungrain.filters.restoration.common import WORDS, size_of, with_border
-from ungrain.filters.restoration.scratches import ScratchRemover
+from ungrain.filters.restoration.scratches.stages import ScratchRemover
 from ungrain.filters.restoration.shots import ShotTable
-from ungrain.filters.restoration.speck_repair import count_marks, fill_specks, mark_specks
-from ungrain.filters.restoration.spike_classifier import classifier_weights, classify_spikes
-from ungrain.filters.restoration.spike_features import FEATURE_ROWS, RAY, describe_spikes
-from ungrain.filters.restoration.spikes import MAX_DY, RADIUS, find_spikes, join_spikes
+from ungrain.filters.restoration.specks.classifier import classifier_weights, classify_spikes
+from ungrain.filters.restoration.specks.features import FEATURE_ROWS, RAY, describe_spikes
+from ungrain.filters.restoration.specks.repair import count_marks, fill_specks, mark_specks
+from ungrain.filters.restoration.specks.spikes import MAX_DY, RADIUS, find_spikes, join_spikes
 
 
 class SpikeFinder(Stage):

@@ -8,7 +8,7 @@ from ungrain import lanes
 from ungrain.filters.analysis.matching import RING, Matcher, Point, by_lane
 from ungrain.filters.core.rings import PATCH, Frames, locate
 from ungrain.filters.restoration.shots import Shot
-from ungrain.filters.restoration.spikes import Blob, Cells, Spike, reference_frames, reference_places
+from ungrain.filters.restoration.specks.spikes import Blob, Cells, Spike, reference_frames, reference_places
 from ungrain.lanes import LANES, Int, Memory, Value
 
 FEATURE_ROWS = 3  # of a ring, for each row of cells

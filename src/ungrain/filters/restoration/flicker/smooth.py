@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from ungrain import lanes
 from ungrain.filters.core.bands import total
 from ungrain.filters.core.rings import Frames, locate
-from ungrain.filters.restoration.flicker_measure import NODE_FIELDS, TERMS, UNKNOWN
+from ungrain.filters.restoration.flicker.measure import NODE_FIELDS, TERMS, UNKNOWN
 from ungrain.filters.restoration.shots import MAX_HOLD
 from ungrain.lanes import LANES, Int, Memory, Value
 

@@ -1,0 +1,1 @@
+"""Steadies brightness and colour that flutter from frame to frame."""

@@ -1,0 +1,1 @@
+"""Removes thin vertical scratches that persist."""

@@ -1,0 +1,1 @@
+"""Removes specks and hairs that last one frame."""
