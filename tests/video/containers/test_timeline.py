@@ -1,9 +1,10 @@
 import os
 import random
+import re
 
 import pytest
 
-from tests.video.clips import copy, packets_of, pixels_of
+from tests.video.clips import copy, packets_of, pixels_of, times_of
 from tests.video.tools import X264, beeps, ffmpeg, joined, needs_ffmpeg, probe, sine, video
 from ungrain import UngrainError
 
@@ -35,7 +36,7 @@ def piece(path, codecs, count, start, tracks, overhang, gap):
     return mark
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RECORDINGS", "14"))))
+@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("RECORDINGS", "14").split(":"))))
 def test_a_random_recording_keeps_every_frame_and_its_sync(tmp_path, seed):
     draw = random.Random(seed)
     suffix, codecs = KINDS[seed % len(KINDS)]
@@ -48,10 +49,10 @@ def test_a_random_recording_keeps_every_frame_and_its_sync(tmp_path, seed):
             0,
             0,
             draw.uniform(100, 90000),
-            WRAP - 0.5 * (suffix == "vob") - count / 50,
+            WRAP - count / 50,
             *[max(0.1, (end or 0) - 0.24)] * number,
         ]
-        start = round(draw.choice(starts), 2)
+        start = max(round(draw.choice(starts), 2), 0.6 * (suffix == "vob"))  # whose muxer would add to less
         start = start + 99 * (end is not None and (start - end + 0.1) % WRAP < 11)  # or it would be a gap, and no jump
         tracks = 2 if can_join and number and draw.random() < 0.4 else 1
         parts.append(tmp_path / f"{number}.{suffix}")
@@ -154,6 +155,31 @@ def test_one_false_timestamp_moves_nothing_else(tmp_path, kind, number):
     for index in (0, 1):
         before, after = (sorted(p[0] for p in packets_of(tmp_path / name, index)) for name in ("plain.mkv", "out.mkv"))
         assert after == pytest.approx(before, abs=0.002)
+
+
+@pytest.mark.parametrize(("suffix", "start"), [("mkv", -0.6), ("mkv", 40000), ("mp4", 40000), ("ts", -0.6)])
+def test_any_start_becomes_zero(tmp_path, suffix, start):
+    mark = piece(source := tmp_path / f"in.{suffix}", f"{X264} -c:a aac", 50, start, 1, 0, 0)
+    target = tmp_path / "out.mkv"
+    assert not copy(source, target)
+    times = times_of(target)
+    assert times == pytest.approx([0.02 + n / 25 for n in range(50)], abs=0.005)
+    assert beeps(target) == pytest.approx([times[mark]], abs=0.005)
+
+
+@pytest.mark.parametrize("suffix", ["flv", "mp4"])
+def test_a_joined_file_that_cannot_be_reached_is_named(tmp_path, suffix):
+    part = ffmpeg(f"{video(0.2)} {X264}", tmp_path / f"part.{suffix}")
+    assert not copy(part, tmp_path / "part.mkv")
+    assert "the second file" in copy(joined(tmp_path / f"in.{suffix}", part, part), tmp_path / "out.mkv")
+
+
+@pytest.mark.parametrize(("words", "count"), [("", "[0-9] "), ("-flags +ildct", "")])
+def test_a_recording_that_begins_between_keyframes_says_so(tmp_path, words, count):
+    data = ffmpeg(f"{video(1)} {X264} -g 10 {words}", tmp_path / "whole.ts").read_bytes()
+    third = [at for at in video_packets(data) if data[at + 1] & 0x40][2]
+    (source := tmp_path / "in.ts").write_bytes(data[: 3 * 188] + data[third:])
+    assert re.search(f"does not keep the first {count}frames", copy(source, tmp_path / "out.mkv"))
 
 
 def test_a_still_picture_over_sound_is_no_jump(tmp_path):

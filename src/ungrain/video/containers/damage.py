@@ -21,6 +21,8 @@ _DEMUXER_FAULT = re.compile(
     re.IGNORECASE,
 )
 _TRANSPORT_PACKETS, _SYNC_BYTE = (188, 192, 204), 0x47
+_FLV_HEADER = re.compile(b"FLV\1[\1\4\5]\0\0\0\x09\0\0\0\0")
+_FLV_HEADER_AS_TAG = 0x4C5601 + 15  # bytes that FFmpeg then skips. If the file goes on after them, it reports damage.
 _MARK_LEAD = 4  # packets from a marked one to past the break: the demuxer and the parser each hold one back
 _MAX_REORDERING = 32  # frames to wait for one that was overtaken: twice H.264's and HEVC's picture buffer
 
@@ -43,6 +45,22 @@ def is_cut_short(path: Path, container: Any) -> bool:
             (length,) = struct.unpack("<4xI", file.read(8))
         return bool(size < length + 8 < 0xFFFFFFFF)
     return kind == "mpegts" and all(size % length for length in _TRANSPORT_PACKETS)
+
+
+def has_second_file(path: Path, container: Any) -> bool:
+    """Whether a whole file is joined to its end, where FFmpeg would stop without a word."""
+    kind, size = container.format.name.split(",")[0], path.stat().st_size
+    with path.open("rb") as file:
+        if kind == "flv":
+            file.seek(max(1, size - _FLV_HEADER_AS_TAG))
+            return bool(_FLV_HEADER.search(file.read()))
+        at = indexes = 0
+        while kind == "mov" and len(head := file.read(16)) == 16:
+            length, name, long_length = struct.unpack(">I4sQ", head)
+            length = long_length if length == 1 else length
+            at, indexes = at + length, indexes + (name == b"moov")
+            file.seek(min(at, size) if length >= 8 else size)
+    return indexes > 1
 
 
 def without_restarts(items: Iterator[Any], path: Path, stream: Any) -> Iterator[Any]:

@@ -69,6 +69,7 @@ class VideoStream:
     is_exact: bool  # whether packets are frames
     is_cut_short: bool
     may_pull_down: bool
+    first_due: int = 0  # the time of a first frame that has none
 
 
 class Picture(NamedTuple):
@@ -116,7 +117,7 @@ class Decoder:
         video, inspect = self._video, FrameInspector()
         self._number, self._tracker = number, LossTracker()
         seeking, anchored = keyframe is not None, False
-        monotonic = MonotonicTimestamps(video.time_base)
+        monotonic = MonotonicTimestamps(video.time_base, due=video.first_due)
         for frame in self._events(keyframe, time if keyframe else None):
             if isinstance(frame, str):
                 if not seeking:

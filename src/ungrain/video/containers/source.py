@@ -13,10 +13,10 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ungrain._errors import OptionError, UngrainError
+from ungrain._errors import OptionError
 from ungrain._format import Planes
 from ungrain.video import dpx
-from ungrain.video.containers.damage import is_cut_short
+from ungrain.video.containers.damage import has_second_file
 from ungrain.video.containers.decoder import Decoder, Picture, VideoStream, shape_of
 from ungrain.video.containers.describe import (
     PNG,
@@ -29,7 +29,8 @@ from ungrain.video.containers.describe import (
 )
 from ungrain.video.containers.frame_tags import FrameInspector, FrameTags, PropertyReader
 from ungrain.video.containers.index import PacketIndex, SeekPoint, packets_are_frames, shows
-from ungrain.video.containers.streams import is_cover, main_video, other_streams_of
+from ungrain.video.containers.sample import estimate_frames, take_sample, unreadable
+from ungrain.video.containers.streams import main_video, other_streams_of
 from ungrain.video.containers.timeline import demux, is_live
 from ungrain.video.containers.timestamps import FILM_RATE, measure_rate
 from ungrain.video.ffmpeg import av, open_input, reason, wrap_av_errors
@@ -37,11 +38,8 @@ from ungrain.video.info import Frame, Source, check_size
 from ungrain.video.options import InputOptions
 from ungrain.video.pixels import PlaneReader
 
-_SAMPLE_PACKETS, _SAMPLE_BYTES = 120, 64 << 20  # from which the rate is judged: a few seconds, if quick to read
-_SAMPLE_FRAMES = 24  # the same, where only decoding tells their times
+_SAMPLE_FRAMES = 24  # from which the rate is judged, where only decoding tells their times
 _KEYFRAMES_TO_TRY = 3  # the nearest, the one before it for an open GOP, and one for a seek that lands late
-_MIN_FRAME_BYTES = 16  # in any container, with its headers
-_TEXT_FORMATS = {"tty", "bin", "xbin", "adf", "idf"}  # FFmpeg would draw a text file as a video
 
 
 class _Begun(NamedTuple):
@@ -68,7 +66,7 @@ class ContainerSource(Source):
             try:
                 container = open_input(path)
             except (av.FFmpegError, UnicodeError) as error:
-                raise self._unreadable(reason(error, log)) from None
+                raise unreadable(path, name, reason(error, log)) from None
             with container:
                 self._inspect(container, log)
 
@@ -157,31 +155,10 @@ class ContainerSource(Source):
             self._index.close()
         self._drop_begun()
 
-    def _unreadable(self, cause: str) -> UngrainError:
-        with self._path.open("rb") as file:
-            begins_as_mp4 = file.read(8)[4:] in (b"ftyp", b"mdat", b"wide")
-        if begins_as_mp4 and "moov atom" in cause:
-            return UngrainError(f"{self.name} is cut short before frame 0 or was never finished: its index is missing")
-        return UngrainError(f"{self.name} is not a video that can be read: {cause}")
-
     def _inspect(self, container: Any, log: list[tuple[int, str, str]]) -> None:
-        stream = main_video(container)
-        if stream is None or container.format.name in _TEXT_FORMATS:
-            raise UngrainError(
-                f"{self.name} holds no video" + ", only cover art" * any(map(is_cover, container.streams))
-            )
+        sample = take_sample(self._path, self.name, container, log)
+        stream, frame, first, times, _, cut_short = sample
         context = stream.codec_context
-        if context is None:
-            raise self._unreadable("there is no decoder for its codec")
-        refused = (re.search(r"size ([0-9]+)x([0-9]+) is invalid", text) for _, _, text in log)
-        for width, height in [
-            (context.width, context.height),
-            *(map(int, match.groups()) for match in refused if match),
-        ]:
-            if width and height:
-                check_size(self.name, width, height)
-        cut_short = is_cut_short(self._path, container)
-        frame, first, times = self._sample(container, stream, log, cut_short=cut_short)
         self.codec = context.name
         with self._reading_pixels(frame):
             tags = FrameInspector()(frame)
@@ -202,49 +179,22 @@ class ContainerSource(Source):
             is_cut_short=cut_short,
             may_pull_down=may_pull_down(context),
         )
-        # Later packets with earlier times belong to another recording.
-        leading = itertools.takewhile(lambda time: frame.pts is not None and time <= frame.pts, times)
-        if self._video.is_exact and (skipped := sum(time < frame.pts for time in leading)):
-            info = replace(info, unkept=(*info.unkept, f"the first {skipped} frames (they refer to earlier ones)"))
+        if (self._video.is_exact or self._is_live) and sample.skipped:
+            count = f"{sample.skipped} " * self._video.is_exact
+            info = replace(info, unkept=(*info.unkept, f"the first {count}frames (they refer to earlier ones)"))
+        if has_second_file(self._path, container):
+            info = replace(info, unkept=(*info.unkept, "the second file that is joined to the input's end"))
         self.info = info.with_fields(self.options.fields)
         self._set_rate(self._first_times(times))
         usual = max(1, round(1 / (self.info.rate * info.time_base)))
-        self._video = replace(self._video, usual_duration=usual)
+        self._video = replace(self._video, usual_duration=usual, first_due=sample.first_due(usual))
         timecode, reel = labels_of(container, stream, self.info.rate)
         if info.dpx_header:
             timecode = dpx.stated_timecode(info.dpx_header, self.info.rate)
         self.info = replace(self.info, timecode=timecode, reel=reel)
         self._set_first_tags(tags)
         self.count = 1 if self.is_still else None
-        self.estimate = self.count or stream.frames or self._estimate(container, frame)
-
-    def _estimate(self, container: Any, frame: Any) -> int | None:
-        seconds = (container.duration or 0) / 1e6 - (frame.time or 0) * ("matroska" in container.format.name)
-        # Across a jump, the first and last timestamps say nothing of the length.
-        is_false = is_live(container) and seconds * self.info.rate * _MIN_FRAME_BYTES > container.size
-        return round(seconds * self.info.rate) if seconds > 0 and not is_false else None
-
-    def _sample(
-        self, container: Any, stream: Any, log: list[tuple[int, str, str]], *, cut_short: bool
-    ) -> tuple[Any, bytes, list[int]]:
-        """The first frame and packet, and the times of the first packets."""
-        frame, first, times, size, count = None, b"", [], 0, 0
-        with contextlib.suppress(av.FFmpegError):
-            for packet in container.demux(stream):
-                if frame is None:
-                    first = first or bytes(packet)
-                    with contextlib.suppress(av.FFmpegError):
-                        frame = next(iter(packet.decode()), None)
-                if shows(packet, stream.codec_context.name) and packet.pts is not None:
-                    times.append(packet.pts)
-                size, count = size + packet.size, count + 1
-                if not packet.buffer_ptr or (frame is not None and (count >= _SAMPLE_PACKETS or size > _SAMPLE_BYTES)):
-                    break
-        if frame is None:
-            if cut_short:
-                raise UngrainError(f"{self.name} is cut short at frame 0")
-            raise self._unreadable(reason(ValueError("no frame of it decodes"), log))
-        return frame, first, times
+        self.estimate = self.count or stream.frames or estimate_frames(container, frame, self.info.rate)
 
     def _first_times(self, of_packets: list[int]) -> list[int]:
         """When the first frames are shown. The packets tell, unless they are not frames or their times need repair."""

@@ -204,8 +204,11 @@ class Timeline:
                 is_after = breaks or (abs(step) <= skew and not lags)
             else:  # the new recording may begin with this stream
                 is_near = breaks and abs(held.time - jump.time) < skew
-                leads = held.position > last_old and (held.step or 0) < step / 2 and held.time <= jump.time
-                is_after = is_near and (abs(step) > 2 * skew or leads)
+                if abs(step) > 2 * skew:
+                    leads = held.position > last_old or abs((held.step or 0) - step) < skew
+                else:
+                    leads = held.position > last_old and (held.step or 0) < step / 2 and held.time <= jump.time
+                is_after = is_near and leads
             if is_after:
                 return packets[:place], packets[place:]
         return packets, []

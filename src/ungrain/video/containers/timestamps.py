@@ -24,12 +24,12 @@ class MonotonicTimestamps:
     Unless `strict`, equal ones stay equal: packets of TrueHD are shorter than Matroska's millisecond.
     """
 
-    def __init__(self, time_base: Fraction, *, strict: bool = True) -> None:
+    def __init__(self, time_base: Fraction, *, strict: bool = True, due: int = 0) -> None:
         self._min_step = int(strict)
         self._jump = _JUMP_SECONDS / time_base
         self._offset = 0
         self._last: int | None = None
-        self._due = 0
+        self._due = due
         self.has_jumped = False
 
     def __call__(self, time: int | None, duration: int) -> int:
