@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
 import re
@@ -12,7 +13,14 @@ from typing import Any, NamedTuple
 from ungrain._errors import OptionError, UngrainError
 from ungrain._format import FLOAT_BITS, Layout
 from ungrain.video.changes import ASPECT, COLOUR, FIELDS
-from ungrain.video.containers.codecs.settings import X265_HEIGHT, X265_WIDTH, can_be_sliced, codec_options, suits_x265
+from ungrain.video.containers.codecs.settings import (
+    X265_HEIGHT,
+    X265_WIDTH,
+    can_be_sliced,
+    codec_options,
+    suits_profile,
+    suits_x265,
+)
 from ungrain.video.convert import Conversion, describe, nearest_layout
 from ungrain.video.ffmpeg import av, capture_log, filter_chain, reason, wrap_av_errors
 from ungrain.video.info import Frame, Properties, Sink, VideoInfo, Warn
@@ -112,6 +120,9 @@ class Encoder:
             return bytes(stream.codec_context.extradata or b"")
 
     def close(self) -> None:
+        if self.name == "libsvtav1" and self._context and self.count > self._packets:  # or it prints a complaint
+            with contextlib.suppress(av.FFmpegError):
+                self._context.encode(None)
         self._scratch.close()
         self._context = self.stream = None
 
@@ -157,7 +168,7 @@ class Encoder:
         if self.name == "tiff":  # few programs read YUV in a TIFF
             return offer.color != "yuv"
         if not _WHOLE_CHROMA.search(self.name):
-            return True
+            return suits_profile(self.name, offer, info, self._settings)
         layout, (shift_x, shift_y) = info.layout, offer.subsampling
         rows = (1 << shift_y) * (2 if shift_y and layout.interlaced else 1)
         return not (offer.alpha or layout.width % (1 << shift_x) or layout.height % rows)

@@ -17,6 +17,7 @@ from ungrain.video.containers.passthrough.base import Window
 from ungrain.video.containers.passthrough.interleave import PassthroughStreams
 from ungrain.video.containers.passthrough.surprises import Findings
 from ungrain.video.containers.streams import can_copy, codec_of
+from ungrain.video.containers.timestamps import ExactTimes
 from ungrain.video.ffmpeg import av, url, wrap_av_errors
 from ungrain.video.info import Trim, VideoInfo, Warn, join_words
 from ungrain.video.options import NTSC_RATES
@@ -136,6 +137,8 @@ class Muxer:
     def _open(self, template: Any, findings: Findings | None) -> None:
         info, kind = self._info, self._kind
         self._window = Window()
+        exact = ExactTimes(info.time_base, info.rate)
+        self._exact = exact if self._is_mp4 and exact.is_needed else None
         self._end, self._count = Fraction(-(10**12)), 0
         self._passthrough: PassthroughStreams | None = None
         options = dict(_OPTIONS[kind])
@@ -167,6 +170,8 @@ class Muxer:
         else:
             due, shift = packet.dts * tick, round(self._window.origin / tick)
             packet.pts, packet.dts = packet.pts - shift, packet.dts - shift
+            if self._exact:
+                self._exact.restate(packet, self._first - shift)
         if self._passthrough:
             self._passthrough.advance(due)
         packet.stream = self._video
@@ -223,7 +228,7 @@ class Muxer:
         context = stream.codec_context
         for name in _COPIED_FROM_TEMPLATE if is_hdr else ():
             setattr(context, name, getattr(template.codec_context, name))
-        stream.time_base = 1 / info.rate if self._kind == "mxf" else info.time_base
+        stream.time_base = 1 / info.rate if self._kind == "mxf" else (self._exact or info).time_base
         context.framerate = info.rate
         if info.aspect:
             context.sample_aspect_ratio = info.aspect

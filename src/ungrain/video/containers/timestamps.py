@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import math
 import statistics
 from collections import deque
 from collections.abc import Generator, Iterable, Sequence
 from fractions import Fraction
-from typing import Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 from ungrain.video.options import NTSC_RATES
 
@@ -15,6 +16,8 @@ _JUMP_SECONDS = Fraction(1, 2)  # not tuned: far more than rounding or jitter ca
 FILM_RATE = Fraction(24000, 1001)
 _NTSC_FIELD = Fraction(1001, 60000)
 _ROUNDING = Fraction(11, 10000)  # seconds: of a step between two times in whole milliseconds
+_MILLISECOND = Fraction(1, 1000)
+_MAX_TIME_SCALE = 120_000  # that of 119.88 frames a second
 _COMMON_RATES = [*NTSC_RATES, *map(Fraction, (24, 25, 30, 48, 50, 60, 120))]
 
 
@@ -42,6 +45,32 @@ class MonotonicTimestamps:
                 time = self._last + self._min_step
         self._last, self._due = time, time + max(1, duration)
         return time
+
+
+class ExactTimes:
+    """Restates times that were rounded, as to Matroska's millisecond, in a `time_base` that holds the rate exactly.
+
+    Times that are not near a frame's are kept.
+    """
+
+    def __init__(self, rounded_to: Fraction, rate: Fraction) -> None:
+        self.time_base = Fraction(1, math.lcm(rounded_to.denominator, rate.numerator))
+        self._scale, self._period = int(rounded_to / self.time_base), int(1 / (rate * self.time_base))
+        self.is_needed = bool(self._period % self._scale and self._period > 8 * self._scale)
+        self.is_needed &= rounded_to == _MILLISECOND and self.time_base.denominator <= _MAX_TIME_SCALE
+        self._last_dts: int | None = None
+
+    def restate(self, packet: Any, first: int) -> None:
+        """`first` is the first frame's time. Packets come in the order of decoding."""
+        pts, dts = (first * self._scale + self._length(time - first) for time in (packet.pts, packet.dts))
+        self._last_dts = dts = dts if self._last_dts is None else max(dts, self._last_dts + 1)
+        packet.pts, packet.dts, packet.duration = max(pts, dts), dts, self._length(packet.duration)
+        packet.time_base = self.time_base
+
+    def _length(self, ticks: int) -> int:
+        length = ticks * self._scale
+        even = round(length / self._period) * self._period
+        return even if abs(even - length) <= 1.5 * self._scale else length  # each end was rounded
 
 
 class _Timed(Protocol):

@@ -16,7 +16,7 @@ _ENCODERS = {
     "hevc": "libx265",
     "av1": "libsvtav1",
 }
-_PRORES_PROFILES = {"Proxy": "proxy", "LT": "lt", "Standard": "standard", "HQ": "hq", "4444": "4444", "XQ": "4444xq"}
+PRORES_PROFILES = {"Proxy": "proxy", "LT": "lt", "Standard": "standard", "HQ": "hq", "4444": "4444", "XQ": "4444xq"}
 # Where x264 would pick another by itself. It cannot be made to claim a higher profile than the frames need.
 _H264_PROFILES = {"Constrained Baseline": "baseline", "Baseline": "baseline", "Main": "main"}
 # By DNxHD's compression ID, a rate in Mbit/s for which FFmpeg's encoder picks that ID. It is not the stream's rate.
@@ -49,9 +49,9 @@ def same_codec(info: VideoInfo, settings: EncoderOptions) -> EncoderOptions:
 
 def _profile_options(codec: SourceCodec, info: VideoInfo) -> dict[str, str]:
     if codec.name == "prores":
-        if codec.profile not in _PRORES_PROFILES:
+        if codec.profile not in PRORES_PROFILES:
             raise refusal("the input does not say which ProRes profile it has")
-        return {"profile": _PRORES_PROFILES[codec.profile]}
+        return {"profile": PRORES_PROFILES[codec.profile]}
     if codec.name == "dnxhd" and codec.profile.startswith("DNXHR"):
         return {"profile": codec.profile.lower().replace(" ", "_")}
     if codec.name == "dnxhd":

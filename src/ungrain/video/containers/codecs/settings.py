@@ -7,6 +7,7 @@ from typing import Any
 
 from ungrain._errors import OptionError
 from ungrain._format import FLOAT_BITS, Layout
+from ungrain.video.containers.codecs.same import PRORES_PROFILES
 from ungrain.video.info import VideoInfo
 from ungrain.video.options import EncoderOptions
 
@@ -59,6 +60,17 @@ def _default_codec(container: str, info: VideoInfo, settings: EncoderOptions) ->
 
 def _dnxhr_profile(layout: Layout) -> str:
     return "dnxhr_444" if layout.subsampling == (0, 0) else "dnxhr_hqx" if layout.bits > 8 else "dnxhr_hq"
+
+
+def suits_profile(name: str, offer: Layout, info: VideoInfo, settings: EncoderOptions) -> bool:
+    """FFmpeg would put 4:4:4 frames into ProRes 422, which is not valid. An input that is so already may stay so."""
+    profile = settings.codec_options.get("profile", "")
+    if name == "dnxhd" and profile.startswith("dnxhr_"):
+        return (offer.subsampling == (0, 0), offer.bits > 8) == (profile == "dnxhr_444", profile[6:] in ("hqx", "444"))
+    is_inputs = info.codec and PRORES_PROFILES.get(info.codec.profile) == profile
+    if name.startswith("prores") and profile not in ("", "auto", "-1") and not is_inputs:
+        return (offer.subsampling == (0, 0)) == (profile in ("4", "5", "4444", "4444xq"))
+    return True
 
 
 def suits_x265(layout: Layout) -> bool:

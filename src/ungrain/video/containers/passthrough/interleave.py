@@ -105,7 +105,7 @@ class PassthroughStreams:
 
     def findings(self) -> Findings | None:
         """After `finish`: what a second writing must know, if one would keep more. Warns of the rest."""
-        found = Findings(self._audio)
+        found = Findings(self._audio, {each for labels in self._set.converted.values() for each in labels})
         for index, track in self._set.tracks.items():
             sounds, stream = list(track.sounds), self._input.streams[index]
             if isinstance(track, ConvertedAudio):

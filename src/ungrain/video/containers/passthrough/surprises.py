@@ -26,6 +26,7 @@ class Findings:
     """What a first writing has learnt for a second."""
 
     audio: set[int]  # the tracks that the video's Timeline went by
+    converted: set[str]  # the tracks whose conversion has been warned of
     probe_bytes: int = 0  # how far into the file the last track begins
     sounds: dict[int, list[Sound]] = field(default_factory=dict)  # by track, all the forms that it takes
 

@@ -42,7 +42,7 @@ class TrackSet:
         self._output, self._kind, self._window, self._warn = output, output.format.name, window, warn
         self._findings, self._trimmed = findings, trimmed
         self._first = _first_packets(source)
-        self._converted: dict[str, list[str]] = {}
+        self.converted: dict[str, list[str]] = {}
         self.tracks: dict[int, Track] = {}
         self.covers: list[Any] = []
         self.lost: list[str] = []
@@ -51,8 +51,9 @@ class TrackSet:
         for stream in streams:
             if not self._add(stream):
                 self.lost.append(label(stream))
-        for outcome, labels in self._converted.items():
-            self._warn(f"{self._kind} cannot hold {join_words(labels)}: converting to {outcome}")
+        for outcome, labels in self.converted.items():
+            if new := [each for each in labels if not (self._findings and each in self._findings.converted)]:
+                self._warn(f"{self._kind} cannot hold {join_words(new)}: converting to {outcome}")
 
     def _add(self, stream: Any) -> bool:
         if is_cover(stream):
@@ -77,7 +78,7 @@ class TrackSet:
             if (kind == "matroska" or codec_of(stream) == TEXT_CODECS[kind]) and can_copy(stream, kind):
                 return CopiedTrack(stream, self._like(stream), self._window, self._warn)
             if is_text(stream):
-                self._converted.setdefault(f"{TEXT_CODECS[kind]}, as plain text", []).append(label(stream))
+                self.converted.setdefault(f"{TEXT_CODECS[kind]}, as plain text", []).append(label(stream))
                 return ConvertedSubtitles(stream, self._output, TEXT_CODECS[kind], self._window, self._warn)
         # A copy can begin only at a keyframe.
         if stream.type == "video" and not self._trimmed and kind != "mxf" and can_copy(stream, kind):
@@ -117,9 +118,9 @@ class TrackSet:
             )
         elif places(stated, target.sound) != list(range(len(stated.channels))):
             order = " ".join(target.sound.channels)
-            self._converted.setdefault(f"{outcome}, which stores the channels as {order}", []).append(label(stream))
+            self.converted.setdefault(f"{outcome}, which stores the channels as {order}", []).append(label(stream))
         elif not is_same_pcm or bytes_per_sample(stream) > 3 * len(stated.channels):
-            self._converted.setdefault(outcome, []).append(label(stream))
+            self.converted.setdefault(outcome, []).append(label(stream))
         return ConvertedAudio(stream, self._output, target, self._window, self._warn, is_padded=kind == "mxf")
 
     def _lose_names(self, stream: Any, sound: Sound) -> None:
