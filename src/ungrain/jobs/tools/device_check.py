@@ -45,13 +45,15 @@ class Case(NamedTuple):
 
 
 _YUV = Layout(96, 64, "yuv", 8, (1, 1))
-_SWITCHES: dict[str, Any] = {each.name: True for each in fields(Options) if each.default is False}
-_EVERY_STAGE = Options(strength=1.5, shadow_strength=2, keep_noise=0.1, depth=12, **_SWITCHES)
+_SWITCHES = [each.name for each in fields(Options) if isinstance(each.default, bool)]
+_ON, _OFF = (dict[str, Any].fromkeys(_SWITCHES, value) for value in (True, False))
+_EVERY_STAGE = Options(strength=1.5, shadow_strength=2, keep_noise=0.1, depth=12, **_ON)
 
 # A test fails if these leave out a kernel.
 CASES = {
     **{f"the preset {preset}": Case(_YUV, Options(preset=preset)) for preset in PRESETS},
     "every stage on 10 bits": Case(Layout(93, 61, "yuv", 10, (1, 0)), _EVERY_STAGE, masked=True),
+    "no optional stage": Case(_YUV, Options(**_OFF)),
     "float RGB": Case(Layout(96, 64, "rgb", FLOAT_BITS, alpha=True), Options(preset=PRESETS[0])),
     "linear light": Case(Layout(96, 64, "rgb", FLOAT_BITS, linear=True), Options(preset=PRESETS[0])),
     "nlmeans": Case(_YUV, Options(algorithm="nlmeans", strength=8, prefilter="bilateral:1,10")),
