@@ -29,6 +29,7 @@ def main(words: Sequence[str] | None = None) -> None:
     add("--minutes", type=float, default=20, help="for the U-Nets, which train together (default 20)")
     add("--steps", type=int, help="end the U-Nets' training after this many steps, if that comes first")
     add("--checkpoint", type=Path, default=Path("build/checkpoint.pt"), help="if it exists, the run goes on from it")
+    add("--start-from", type=Path, metavar="FOLDER", help="begin with the U-Nets' weights in it, where it has them")
     add("--gain-pairs", type=int, default=240, help="noisy clips to make for each gain (default 240)")
     add("--gain-steps", type=int, default=2500)
     add("--dirt-shots", type=int, default=1500, help="shots to make for the classifier of --dirt (default 1500)")
@@ -45,7 +46,7 @@ def main(words: Sequence[str] | None = None) -> None:
             dirt.fit(materials[0], arguments.dirt_shots, arguments.dirt_steps, arguments.seed)
     if shapes := {name: shape for name, shape in SIZES.items() if name in arguments.only}:
         sizes = {"side": 64, "crop": 48, "batch": 4, "held_out": 2} if arguments.quick else {}
-        recipe = Recipe(arguments.minutes, arguments.steps, arguments.seed, **sizes)
+        recipe = Recipe(arguments.minutes, arguments.steps, arguments.seed, arguments.start_from, **sizes)
         train(shapes, materials, recipe, arguments.checkpoint, arguments.networks)
 
 

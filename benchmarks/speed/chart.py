@@ -20,7 +20,7 @@ def points(results: Results, quality: Path) -> tuple[Points, Points]:
     scores = json.loads(quality.read_text())
     peer_scores = json.loads(Path(__file__).with_name("peer_scores.json").read_text())
     ours = {
-        preset: (fps, fmean(fmean(clips.values()) for clips in scores[preset].values()))
+        preset: (fps, fmean(fmean(scores[preset][noise].values()) for noise in peer_scores["nl4d"]))
         for preset in PRESETS
         if preset in scores and (fps := results.value(preset))
     }

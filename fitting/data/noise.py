@@ -72,6 +72,15 @@ def vary_by_place(noise: Clip, draws: Draws) -> None:
         plane *= resized(gain[None], plane.shape[1])
 
 
+def vary_by_frame(noise: Clip, draws: Draws) -> None:
+    """An encoder keeps more of the noise in its key frames, and a camera's gain hunts."""
+    frames = len(noise[0])
+    gain = np.exp(draws.uniform(0, 0.15) * draws.normal(frames, 1, 1))
+    gain[draws.pick((0, draws.integer(0, frames - 1)))] *= draws.uniform(1.1, 1.8)
+    for plane in noise:
+        plane *= gain
+
+
 def linger(plane: Array, memory: float) -> Array:
     """A first-order recursive filter over time, as a camera's temporal denoiser is. The variance stays."""
     for frame in range(1, len(plane)):

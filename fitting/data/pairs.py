@@ -48,10 +48,12 @@ def _noise(kind: str, rgb: Array, clean: Clip, draws: Draws) -> Clip:
         added = [noise.linger(plane, memory) for plane in added]
     if draws.chance(0.05 if kind == "white" else 0.17):
         noise.add_blotches(added, draws)
-    if draws.chance(0.2 if kind == "white" else 0.07):
+    if draws.chance(0.25 if kind == "white" else 0.08):
         noise.add_patterns(added, draws)
     if draws.chance(0.2):
         noise.vary_by_place(added, draws)
+    if kind != "white" and draws.chance(0.12):
+        noise.vary_by_frame(added, draws)
     return added
 
 

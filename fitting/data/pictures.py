@@ -45,7 +45,7 @@ class Material:
 
     def picture(self, draws: Draws) -> Array:
         """Floats in 8-bit units."""
-        drawing = draws.pick((None, _cartoon, _night_sky, _dead_leaves), (88, 6, 3, 3))
+        drawing = draws.pick((None, _cartoon, _night_sky, dead_leaves), (87, 6, 4, 3))
         return drawing(draws) if drawing else draws.pick(self.stills).astype(np.float32)
 
 
@@ -94,7 +94,7 @@ def _night_sky(draws: Draws) -> Array:
     return picture
 
 
-def _dead_leaves(draws: Draws) -> Array:
+def dead_leaves(draws: Draws) -> Array:
     """Discs that hide one another, with sizes by a power law: edges and texture at every scale."""
     canvas = np.full((_CANVAS, _CANVAS, 3), 128, np.uint8)
     radii = np.minimum(draws.uniform(2, 8) / np.sqrt(draws.generator.random(2500) + 1e-4), 150)

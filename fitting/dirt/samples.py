@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,7 +49,8 @@ class _Recorder(Stage):
         blobs, spikes, features = self._rings
         for frame in frames:
             rows, columns = np.nonzero(blobs.to_host(frame))
-            spike = Spike.unpacked(spikes.to_host(2 * frame)[rows, columns])
+            words: Any = spikes.to_host(2 * frame)[rows, columns]
+            spike: Any = Spike.unpacked(words)  # its shifts and masks work on arrays as on a kernel's values
             described = features.to_host(frame).reshape(blobs.height, FEATURE_ROWS, -1, PATCH)[rows, :, columns]
             dirt = self.dirt[frame, rows * PATCH + spike.peak.y, columns * PATCH + spike.peak.x]
             energies = spike.height**2.0 * spike.area

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from ungrain.filters.neural.weights import Shape
 
 _MUON_RATE, _ADAM_RATE, _DECAY = 0.005, 0.001, 0.02
 _ERROR_FLOOR = 0.7  # squared 8-bit steps: keeps a clean crop from outweighing all others
+_MEAN_WEIGHT = 3.0  # of the error in a crop's mean, which costs little PSNR but would show as flicker
 _LOSS_SCALE = 1024.0  # keeps half-float gradients normal. Neither optimiser's step depends on it.
 
 
@@ -34,13 +36,15 @@ def psnr(errors: Tensor) -> Tensor:
 
 
 def _loss(found: Tensor, wanted: Tensor, taught: Tensor, share: Tensor) -> Tensor:
-    """With a `share` of 0 its gradient is that of log(MSE + floor), and so of the mean PSNR.
+    """With a `share` of 0 its gradient is nearly that of log(MSE + floor), and so of the mean PSNR.
 
     Otherwise that share of the target is a larger network's answer (distillation), which lacks the part of the truth
     that no network could guess, and so gives a less noisy gradient.
     """
     weights = 1 / (_plane_errors(found - wanted).detach() + _ERROR_FLOOR)
-    return _weighted(_plane_errors(found - torch.lerp(wanted, taught, share)) * weights).mean() * _LOSS_SCALE
+    errors = found - torch.lerp(wanted, taught, share)
+    squares = _plane_errors(errors) + _MEAN_WEIGHT * _plane_errors(errors.mean((2, 3), keepdim=True))
+    return _weighted(squares * weights).mean() * _LOSS_SCALE
 
 
 def corrections(network: UNet, inputs: Tensor) -> Tensor:
@@ -61,6 +65,12 @@ class Learner:
         self._adam = torch.optim.Adam(self._outer, self._rates[1], (0.9, 0.99), fused=True, capturable=on_gpu)
         self._corrections = torch.compile(corrections, dynamic=False, disable=not on_gpu)
         self._loss = torch.compile(_loss, dynamic=False, disable=not on_gpu)
+
+    def start_from(self, path: Path) -> None:
+        trained = UNet.load(path)
+        if trained.shape != self.network.shape:
+            raise SystemExit(f"{path} is a {trained.shape}, and cannot start a {self.network.shape}")
+        self.network.load_state_dict(trained.state_dict())
 
     def set_rate(self, share: float) -> None:
         self._rates[0].fill_(share * _MUON_RATE)

@@ -32,6 +32,7 @@ class Recipe:
     minutes: float
     steps: int | None  # the run ends at whichever of the two comes first
     seed: int
+    start_from: Path | None = None  # a folder of weights to train further
     side: int = SIDE
     crop: int = 160
     batch: int = 48
@@ -48,6 +49,9 @@ class Trainer:
         self._device = device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self._on_gpu, side = device.type == "cuda", recipe.side // 2
         self.learners = {name: Learner(shape, device) for name, shape in shapes.items()}
+        for name, learner in self.learners.items():
+            if recipe.start_from and (path := recipe.start_from / f"{name}.npz").exists():
+                learner.start_from(path)
         self._teacher_shares = {name: torch.zeros((), device=device) for name in shapes}
         room = torch.cuda.mem_get_info()[0] * _POOL_SHARE if self._on_gpu else 0
         self._pool = Pool(int(room / (2 * side**2 * (INPUT_CHANNELS + TARGETS))) or _CPU_POOL, side, device)

@@ -109,13 +109,13 @@ def test_every_filter_option_is_a_flag_that_reaches_the_job(monkeypatch, tmp_pat
         "tune": "off",
     }
     switches = dict.fromkeys(("dither", "dirt", "deflicker"), True)
-    assert {*given, *switches, "settings", "zones"} == {field.name for field in fields(Options)}
+    assert {*given, *switches, "network", "settings", "zones"} == {field.name for field in fields(Options)}
     flags = [*(f"--{name}" for name in switches), *(f"--{name.replace('_', '-')}={v}" for name, v in given.items())]
     monkeypatch.setattr(Options, "__post_init__", lambda self: None)  # no algorithm takes all at once
     monkeypatch.setattr("ungrain.jobs.api.run_job", lambda job, *_: sys.exit(job.options))
     with pytest.raises(SystemExit) as stopped:
-        main(["a", "b", "-A", "cpu", *flags])
-    assert stopped.value.code == Options(**given, **switches)
+        main(["a", "b", "-A", "cpu", "--no-network", *flags])
+    assert stopped.value.code == Options(**given, **switches, network=False)
 
 
 def test_help_leads_with_examples_and_common_flags_and_the_manual_has_every_flag(capsys):

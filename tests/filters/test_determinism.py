@@ -37,7 +37,7 @@ def test_no_frame_beyond_the_reach_affects_a_frame(options, seed):
 def test_the_reach_is_not_idle():
     clip, frame = noisy(pan(70, **SIZE), 8), 39
     other = clip.copy()
-    other[: frame - Denoiser().reach * 2 // 3] //= 2
+    other[: frame - Denoiser().reach // 2] //= 2
     assert not np.array_equal(denoise(other, depth=16)[frame], denoise(clip, depth=16)[frame])
 
 

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from fitting.data.draws import Draws
+from fitting.data.pictures import dead_leaves
 from tests.filters.clips import denoise, engine_for, noisy, pan, planes_for, psnr
 from ungrain import OptionError
 from ungrain._format import Layout
@@ -72,7 +74,8 @@ def test_a_given_sigma_replaces_the_measurement():
     clean = pan(9)
     clip = noisy(clean, 10)
     assert psnr(clean, denoise(clip, sigma=10)) == pytest.approx(psnr(clean, denoise(clip)), abs=0.2)
-    assert psnr(clean, denoise(clip, sigma=3)) < psnr(clean, clip) + 2
+    assert psnr(clean, denoise(clip, sigma=3)) < psnr(clean, clip) + 2.5
+    assert psnr(clean, denoise(clip, sigma=3, network=False)) < psnr(clean, clip) + 2
 
 
 def test_depth_keeps_the_precision_that_rounding_would_lose_and_dither_keeps_the_mean():
@@ -88,7 +91,8 @@ def test_depth_cannot_drop_bits():
 
 
 def test_each_preset_is_better_than_the_one_before():
-    clean = pan(16, speed=2)
+    ground = dead_leaves(Draws(1))[:96, :, 1]  # on a Gaussian texture, no prior can beat the first pass by much
+    clean = np.stack([ground[:, 2 * frame :][:, :128] for frame in range(9)])
     scores = [psnr(clean, denoise(noisy(clean, 15), preset=preset)) for preset in PRESETS]
     assert scores == sorted(scores)
 

@@ -9,7 +9,7 @@ from fitting.data.pairs import pair
 from fitting.data.pictures import Material
 from fitting.network.samples import samples_of
 from tests.filters.clips import texture
-from ungrain.filters.neural.weights import Weights
+from ungrain.filters.neural.weights import FOLDER, Weights, shipped
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def test_a_seed_gives_one_pair_and_the_seeds_give_every_kind(pictures):
     for layout, clean, noisy, _ in pairs:
         assert tuple(plane.shape[1:] for plane in noisy) == layout.shapes
         errors = [np.abs(a / 2 ** (layout.bits - 8) - b).mean() for a, b in zip(noisy, clean, strict=True)]
-        assert max(errors) < 45
+        assert max(errors) < 64  # the heaviest noise, in a corner that shading has raised
 
 
 @pytest.mark.parametrize("colour", ["gray", "yuv", "rgb"])
@@ -74,12 +74,13 @@ def test_the_command_trains_and_goes_on_from_its_checkpoint(pictures, tmp_path, 
 
     monkeypatch.setattr("fitting.network.samples._PRESETS", {"veryfast": 1})
 
-    def trained(steps):
+    def trained(steps, *start):
         places = ["--checkpoint", str(tmp_path / "state.pt"), "--networks", str(tmp_path)]
-        main([str(pictures), "--quick", "--only", "tiny", "mini", "--steps", str(steps), *places])
+        main([str(pictures), "--quick", "--only", "tiny", "small", "--steps", str(steps), *places, *start])
         counts = [int(line.split()[2]) for line in capsys.readouterr().out.splitlines()]
         return counts, Weights.load(tmp_path / "tiny.npz").arrays["encoder.1.0.first.weight"]
 
-    (early, first), (late, second) = trained(6), trained(9)
+    (early, first), (late, second) = trained(6, "--start-from", str(FOLDER)), trained(9)
     assert (early[-1], late) == (6, [7, 8, 9])
     assert 0 < np.abs(second - first).mean() < 0.2 * np.abs(first).mean()
+    assert np.abs(first - shipped("tiny").arrays["encoder.1.0.first.weight"]).mean() < 0.2 * np.abs(first).mean()

@@ -161,6 +161,13 @@ def prefetching(source: Memory, target: Memory, ahead: Int):
 
 
 @lanes.kernel
+def quads(source: Memory, target: Memory):
+    start = lanes.unit() * 8
+    a, b, c, d = source.quad((start + lanes.lane()) * 4)
+    target.store_row(start, a + 2.0 * b + 4.0 * c + 8.0 * d)
+
+
+@lanes.kernel
 def increment(numbers: Memory, first: Int, step: Int):
     numbers, start = numbers.view("int32"), first + lanes.unit() * 8
     numbers.store_row(start, numbers.row(start) + step)
@@ -174,7 +181,7 @@ def double(source: Memory, target: Memory):
 
 def every_trace():
     return [
-        *(each.trace() for each in (arithmetic, conversions, sums, control, prefetching, increment, double)),
+        *(each.trace() for each in (arithmetic, conversions, sums, control, prefetching, quads, increment, double)),
         *(across.trace(element=each) for each in ("int32", "float32")),
         *(access.trace(element=each) for each in ELEMENTS),
         *(compare_blocks.trace(shape=each) for each in BLOCK_SHAPES),

@@ -158,6 +158,12 @@ def test_sad_matches_numpy_at_every_alignment(any_backend, shape, pixels):
     assert_array_equal(target[:, 1].T, np.tile(np.where(np.arange(UNITS) % 3 != 1, expected[:, 2], 0), (8, 1)))
 
 
+def test_a_quad_is_four_floats_in_order(any_backend):
+    source, target = np.random.default_rng(8).integers(0, 99, (COUNT, 4)).astype("f4"), np.zeros(COUNT, "f4")
+    run(any_backend, kernels.quads, source, target)
+    assert_array_equal(target, source @ (1, 2, 4, 8))
+
+
 def test_units_may_take_different_paths_in_groups_of_any_size(any_backend):
     source = np.random.default_rng(7).integers(0, 1000, (UNITS, 8), np.int32)
     expected = []

@@ -20,6 +20,7 @@ class Keywords(TypedDict, total=False):
 
     algorithm: str
     preset: str | None
+    network: bool
     strength: float | None
     luma_strength: float | None
     chroma_strength: float | None

@@ -18,6 +18,10 @@ def filter_flags(
     preset: Annotated[
         str | None, flag(COMMON, "NAME", "Slower is cleaner: {choices}. The default is base.", choices=PRESETS)
     ] = None,
+    network: Annotated[
+        bool | None,
+        flag(FILTER, None, "Refine the picture with a neural network, as is the default.", "--network/--no-network"),
+    ] = None,
     luma_strength: Annotated[float | None, flag(FILTER, "X", "The strength for brightness alone.")] = None,
     chroma_strength: Annotated[float | None, flag(FILTER, "X", "The strength for colour alone.")] = None,
     shadow_strength: Annotated[float | None, flag(FILTER, "X", "The strength in the dark parts.")] = None,
@@ -41,7 +45,7 @@ def filter_flags(
         bool | None, flag(FILTER, None, "Steady brightness and colour that flutter.", "--deflicker/--no-deflicker")
     ] = None,
     sigma: Annotated[
-        float | None, flag(FILTER, "X", "Assume white noise of this size, in 8-bit units, and measure nothing.")
+        float | None, flag(FILTER, "X", "Assume white noise of this size, in 8-bit units, in place of that measured.")
     ] = None,
     algorithm: Annotated[
         str | None, flag(FILTER, "NAME", "One of {choices}. The first is the default.", choices=ALGORITHMS)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 from ungrain._errors import OptionError
@@ -16,6 +17,8 @@ from ungrain.filters.controls.strengths import Strengths, is_filtered
 from ungrain.filters.core.pictures import Picture
 from ungrain.filters.core.planes import planes_of
 from ungrain.filters.core.stage import HostStream, Stage
+from ungrain.filters.neural.stages import refined
+from ungrain.filters.neural.weights import shipped
 from ungrain.filters.nlmeans.passes import NonLocalMeans
 from ungrain.filters.nlmeans.settings import settings_for
 from ungrain.filters.options import STRENGTHS, Options
@@ -71,9 +74,11 @@ def denoising_chain(
     if not active:
         return Chain([Pack(untouched, layout, target, dither=options.dither)], extra_inputs=inputs)
 
-    strengths = Strengths(options, colours, blind=network is not None)
     preset = preset or preset_for(options)
     nlmeans = None if options.algorithm == "collaborative" else settings_for(options)
+    if preset.network and not (network or nlmeans):
+        network = partial(refined, shipped(preset.network), preset.radius)
+    strengths = Strengths(options, colours, blind=network is not None)
 
     source = _as_filtered(layout, options)
     unpacked, rounds = Unpack(source, colours).output, (nlmeans or preset).motion_rounds

@@ -28,6 +28,7 @@ class Options:
 
     algorithm: str = "collaborative"
     preset: str | None = None
+    network: bool = True
     strength: float | None = None
     luma_strength: float | None = None
     chroma_strength: float | None = None
@@ -53,7 +54,7 @@ class Options:
         self._check_choice("algorithm", ALGORITHMS)
         if self.preset is not None:
             self._check_choice("preset", PRESETS)
-        for name in ("dirt", "deflicker", "dither"):
+        for name in ("network", "dirt", "deflicker", "dither"):
             if getattr(self, name) not in (False, True):
                 raise OptionError(f"{name} must be True or False, not {getattr(self, name)!r}")
         self._check_number("dirt_strength", Real, 0, 4)

@@ -117,5 +117,5 @@ def test_an_engine_made_for_a_short_job_tunes_for_a_long_one(cpu, own_store):
 def test_stored_winners_depend_on_the_source_of_every_kernel(cpu):
     engine = Engine(cpu, Layout(56, 40), Options(preset="veryfast"))
     tuned = [each for each in engine.launcher.launches.values() if isinstance(each, launcher.TunedLaunch)]
-    assert {each._set._source for each in tuned} == {describe_source(filters)}
+    assert {each._tuned._set._source for each in tuned} == {describe_source((filters, ()))}
     assert all(each._kernel._function.__module__.startswith(f"{filters.__name__}.") for each in tuned)

@@ -1,6 +1,6 @@
 """The kernels together: no index strays, and no batch size, starting point or band of rows changes a byte.
 
-Small seeded networks stand in for the fitted ones, which take longer to compile and touch the same memory.
+Small seeded gains and the tiny U-Net stand in for the others, which take longer and touch the same memory.
 """
 
 from dataclasses import replace
@@ -35,10 +35,10 @@ def _small_networks(monkeypatch):
         passes = [
             replace(each, gain="later" if at else "early", noise_threshold=0.0) for at, each in enumerate(preset.passes)
         ]
-        return replace(preset, passes=tuple(passes))
+        return replace(preset, passes=tuple(passes), network=preset.network and "tiny")
 
     monkeypatch.setattr(pipeline, "preset_for", with_small_networks)
-    monkeypatch.setattr(collaborative, "load_gain", GAINS.get)
+    monkeypatch.setattr(collaborative, "load_gain", lambda name: GAINS.get(name, GAINS["early"]))
 
 
 def clip_for(random, layout, count, speed=(2, -1)):
@@ -126,11 +126,11 @@ def test_bands_of_rows_cover_all_that_each_kernel_touches(checked, random, monke
     monkeypatch.setattr(analysis, "_MAX_DY", 9)  # so that tracks reach it, and bands can be thin
     layout = Layout(11, 1101, "yuv", 8, (1, 0))
     clip = clip_for(random, layout, 4, speed=(0, 4))
-    whole = filtered(checked, layout, clip, preset="slow")
-    checked.largest_binding = 450_000
-    assert filtered(checked, layout, clip, preset="slow") == whole
+    whole = filtered(checked, layout, clip, preset="veryslow")
+    checked.largest_binding = 550_000
+    assert filtered(checked, layout, clip, preset="veryslow") == whole
     assert checked.windowed >= {"unpack", "halve", "search", "compare", "follow", "complete", "sample_noise", "shrink"}
-    assert checked.windowed >= {"resolve", "finish", "pack"}
+    assert checked.windowed >= {"resolve", "finish", "gather_inputs", "add_correction", "average_over_time", "pack"}
 
 
 class _Rehearsal(CpuBackend):

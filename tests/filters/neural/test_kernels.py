@@ -168,6 +168,8 @@ def test_the_correction_is_added_as_in_numpy_and_spares_bars(backend, random, sh
         first,
         backend.to_device(np.array([0, 0.5], np.float32)),
         1,
+        width,
+        height,
         *ring_of(backend, noisy, samples).at(FIRST),
         samples.scale,
         *ring_of(backend, estimates, kept).at(FIRST),

@@ -73,6 +73,13 @@ def _resampled(values, shift, axis):
     return np.moveaxis(values, 0, axis)
 
 
+def tile_sums(values):
+    height, width = values.shape
+    padded = np.pad(values, ((0, -height % 8), (0, -width % 8)))
+    sums = padded.reshape(-1, 8, padded.shape[1] // 8, 8).sum((1, 3))
+    return sums.repeat(8, 0).repeat(8, 1)[:height, :width]
+
+
 def corrected(noisy, estimate, outputs, shift, luma):
     """`outputs` are the plane's channels, times the frame's share. `noisy` is bordered."""
     if luma:
@@ -80,6 +87,18 @@ def corrected(noisy, estimate, outputs, shift, luma):
     else:
         correction = _resampled(_resampled(outputs[0], shift[1], 0), shift[0], 1)
     height, width = estimate.shape
-    after, before = estimate + 8 * correction[:height, :width], noisy[8:, 8:][:height, :width]
+    moves, before = 8 * correction[:height, :width], noisy[8:, 8:][:height, :width]
+    restored = tile_sums(moves * (before - estimate)) / (tile_sums((before - estimate) ** 2) + 1e-12)
+    after = estimate + moves - (restored - 0.3).clip(0) * (before - estimate)
     plain = (before < 17.5) | (before > 234.5) if luma else abs(before - 128) < 0.5
     return np.where(in_flat_run(noisy)[8:, 8:][:height, :width] & (plain | (abs(after - before) < 1)), before, after)
+
+
+def averaged_over_time(noisy, refined, frame, shot):
+    """One frame of the temporal filter, with its mean restored."""
+    removed, changes = refined[frame] - noisy[frame], refined[shot] - refined[frame]
+    squares = changes**2 / (tile_sums(removed**2) + 1e-12)
+    weights = np.array([(1 - 16 * tile_sums(each)).clip(0) * (1 - 64 * each).clip(0) for each in squares])
+    moves, changed = (weights * changes).sum(0) / weights.sum(0), removed != 0
+    drift = moves[changed].mean() + removed[changed].mean().clip(-0.2, 0.2)
+    return np.where(changed, refined[frame] + moves - drift, noisy[frame])

@@ -161,7 +161,9 @@ def test_the_devices_table_has_a_row_a_device_and_then_the_reasons(monkeypatch, 
     card = runtime.DeviceInfo(
         Accelerator.CUDA, Device("discrete", 1), "A\x1b", runtime.Capabilities(total_memory=2**33)
     )
-    monkeypatch.setattr(runtime, "list_devices", lambda refresh: runtime.Survey([card], [(Accelerator.ROCM, "why")]))
+    monkeypatch.setattr(
+        runtime, "list_devices", lambda *_, refresh: runtime.Survey([card], [(Accelerator.ROCM, "why")])
+    )
     assert main(["devices"]) == 0
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert lines[1:5] == [["discrete:1", "cuda", r"A\x1b", "8.0", "GiB"], [], ["Unavailable:"], ["rocm", "why"]]

@@ -25,10 +25,10 @@ _MIN_BYTES_A_COLUMN = 64  # a ring of sums: 4 bytes for each of 16 slots
 _PADDING = 256  # columns: more than a ring's borders and alignment add
 
 
-def _max_dy(luma: Plane, slots: int) -> int:
+def _max_dy(luma: Plane, slots: int, beyond: int = 0) -> int:
     """How many rows a track may move: fewer in the widest frames, so that a band of rows fits any device."""
     row_bytes = (luma.width + _PADDING) * max(max(slots, _MIN_SLOTS) * luma.samples.size, _MIN_BYTES_A_COLUMN)
-    return max(PATCH, min(_MAX_DY, (PORTABLE_BINDING // row_bytes - 4 * PATCH) // 2 - 2 * SEARCH_MARGIN))
+    return max(PATCH, min(_MAX_DY, (PORTABLE_BINDING // row_bytes - 4 * PATCH) // 2 - 2 * SEARCH_MARGIN - beyond))
 
 
 class Analysis:
@@ -47,8 +47,11 @@ class Analysis:
         """What a stage reads in order to follow patches through the frames of their scene, this far each way."""
         return [*self.motion.between(behind, ahead), self.scenes.between(behind, ahead)]
 
-    def limit_tracks(self, last: Stage) -> None:
-        """Shorten the tracks of very wide frames, if the chain up to this stage keeps the input for long."""
+    def limit_tracks(self, last: Stage, beyond: int = 0) -> None:
+        """Shorten the tracks of very wide frames, if the chain up to this stage keeps the input for long.
+
+        `beyond` is the rows that a stage touches past those that a search does.
+        """
         slots = Schedule([last], _WIDE_BATCH).slots
         longest = max(slots[read.stream] for read in last.reads if isinstance(read.stream, Picture))
-        self.motion.max_dy = _max_dy(self._luma.plane, longest + 1)
+        self.motion.max_dy = _max_dy(self._luma.plane, longest + 1, beyond)

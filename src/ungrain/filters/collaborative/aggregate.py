@@ -11,10 +11,11 @@ import numpy as np
 
 from ungrain import lanes
 from ungrain.filters.core.launcher import Constants, Grid, Launcher
+from ungrain.filters.core.means import MeanChange, count_change, subtract_mean
 from ungrain.filters.core.pictures import Picture
 from ungrain.filters.core.planes import BYTES, Samples
-from ungrain.filters.core.rings import BORDER, PATCH, Frames, locate, tiles, to_stored
-from ungrain.lanes import LANES, Float, Int, Memory, Value
+from ungrain.filters.core.rings import BORDER, PATCH, Frames, locate, scale_ratio, tiles, to_stored
+from ungrain.lanes import Float, Int, Memory, Value
 
 _KAISER = np.kaiser(PATCH, 2.0)  # BM3D's aggregation window
 WINDOW = tuple(float(each) for each in _KAISER / _KAISER.max())
@@ -25,8 +26,6 @@ MAX_CHANGE = 250  # in 8-bit units: with rounding, under the 256 that the bound 
 _MAX_WEIGHT = 2**31 // (CHANGE_SCALE * 256)
 
 _SUMS = Samples("int32")
-_TOTAL_SCALE = 16  # a row of 2,048 tiles of 64 pixels, each changed by 250, comes to 2**29
-_TOTAL_WORDS = 16  # a cache line for each row, so that threads do not share one
 _AHEAD = 64  # samples: a cache line of bytes
 _RUN = (-8, -5, -3, -1, 1, 3, 5, 8)  # the places that are compared in a flat run, which reach as far as the border
 
@@ -42,11 +41,6 @@ def _windowed(taps: list[Value]) -> Value:
     for tap in range(3):
         total = lanes.fma((taps[tap] + taps[7 - tap]).to_float(), WINDOW[tap], total)
     return total
-
-
-def scale_ratio(noisy_scale: Value, estimate_scale: Value) -> Value:
-    """A shader's division is inexact, but for powers of two: it can miss 1 where the scales are equal."""
-    return lanes.where(noisy_scale == estimate_scale, 1.0, noisy_scale / estimate_scale)
 
 
 def in_flat_run(frames: Frames, index: Value) -> list[Value]:
@@ -120,34 +114,12 @@ def resolve(
     values = [lanes.fma(move, step, each.to_float() * gain) for each, move in zip(before, moves, strict=True)]
     target.store_patch(target.index(frame, x, y), [to_stored(value, estimate_element) for value in values])
     if last:
-        counted = [lanes.where((y + dy < height) & (x + lanes.lane() < width), moves[dy], 0.0) for dy in range(PATCH)]
-        changed = [lanes.where(move != 0.0, 1, 0) for move in counted]
-        place, totals = (frame * tile_rows(height) + row) * _TOTAL_WORDS, extra.view("int32")
-        totals.add(place, (lanes.sum_across(sum(counted[1:], counted[0])) * _TOTAL_SCALE).round())
-        totals.add(place + 1, lanes.sum_across(sum(changed[1:], changed[0])))
+        changed = [(y + dy < height) & (x + lanes.lane() < width) & (move != 0.0) for dy, move in enumerate(moves)]
+        count_change(extra, frame, row, height, changed, moves)
     else:
         small = Frames(extra, extra_descriptor)
         rows = [to_stored(lanes.fma(value, estimate_scale, offset), "uint8") for value in values]
         small.store_patch(small.index(frame, x, y), rows)
-
-
-def tile_rows(height: Value) -> Value:
-    return (height + PATCH - 1) >> 3
-
-
-@lanes.kernel
-def mean_change(top: Int, columns: Int, count: Int, totals: Memory, rows: Int, means: Memory) -> None:
-    """Reduce one frame's totals to the mean change of the pixels that changed."""
-    words = totals.view("int32")
-    sums = lanes.Variable(0.0, varying=True)
-    counts = lanes.Variable(0.0, varying=True)
-    for step in lanes.loop((rows + LANES - 1) >> 3):
-        row = step * LANES + lanes.lane()
-        at = (lanes.unit() * rows + lanes.minimum(row, rows - 1)) * _TOTAL_WORDS
-        sums.value += lanes.where(row < rows, words[at], 0).to_float()
-        counts.value += lanes.where(row < rows, words[at + 1], 0).to_float()
-    total, changed = lanes.sum_across(sums.value), lanes.sum_across(counts.value)
-    means[lanes.unit()] = total / (lanes.maximum(changed, 1.0) * _TOTAL_SCALE)
 
 
 @lanes.kernel
@@ -169,28 +141,15 @@ def finish(
     estimate_element: str,
     last: bool,
 ) -> None:
-    """Clear a tile's weights. In the `last` pass, also give the frame back its mean, which a fade would else lose."""
+    """Clear a tile's weights. In the `last` pass, also give the frame back its mean."""
     column, row, frame = locate(top, columns, count)
     x, y = column * PATCH, row * PATCH
     sums = Frames(weights, sum_descriptor, "int32")
     sums.store_patch(sums.index(frame, x, y), [lanes.lane() & 0] * PATCH)
     if last:
-        source, target = (
-            Frames(noisy, noisy_descriptor, noisy_element),
-            Frames(estimates, estimate_descriptor, estimate_element),
-        )
-        at, gain, mean = (
-            target.index(frame, x, y),
-            scale_ratio(noisy_scale, estimate_scale),
-            means[frame] / estimate_scale,
-        )
-        rows = []
-        for before, after in zip(source.patch(source.index(frame, x, y)), target.patch(at), strict=True):
-            value = after.to_float()
-            rows.append(
-                to_stored(lanes.where(value == before.to_float() * gain, value, value - mean), estimate_element)
-            )
-        target.store_patch(at, rows)
+        source = Frames(noisy, noisy_descriptor, noisy_element)
+        target = Frames(estimates, estimate_descriptor, estimate_element)
+        subtract_mean(means, frame, x, y, source, noisy_scale, target, estimate_scale)
 
 
 class Aggregator:
@@ -208,13 +167,11 @@ class Aggregator:
             self.rings.append(self.estimates.bytes)
 
     def prepare(self, launcher: Launcher, batch: int) -> None:
-        backend, plane, noisy, last = launcher.backend, self._plane, self._noisy, self._last
-        self._totals = backend.buffer(batch * tiles(plane.height) * _TOTAL_WORDS * 4)
-        self._means = backend.buffer(max(batch, LANES) * 4)
+        plane, noisy, last = self._plane, self._noisy, self._last
+        self._mean = MeanChange(launcher, plane.height, batch)
         constants = {"noisy_element": noisy.samples.element, "estimate_element": plane.estimates.element, "last": last}
         variants: list[Constants] = [{"prefetching": True}, {}] if launcher.on_cpu else [{}]
         self._resolve = launcher.prepare(resolve, variants, **constants)
-        self._mean_change = launcher.prepare(mean_change)
         self._finish = launcher.prepare(finish, **constants)
 
     def run(self, frames: range) -> None:
@@ -222,15 +179,14 @@ class Aggregator:
         grid = Grid(tiles(plane.width), tiles(plane.height), len(frames), BORDER)
         noisy = (*self._noisy.at(first), self._noisy.samples.scale)
         estimates = (*self.estimates.at(first), plane.estimates.scale)
-        extra = (self._totals, 0) if self._last else self.estimates.bytes.at(first)
+        extra = (self._mean.totals, 0) if self._last else self.estimates.bytes.at(first)
         size = (plane.samples.offset, plane.width, plane.height)
         self._resolve(grid, self.changes.at(first)[0], *self.weights.at(first), *noisy, *size, *estimates, *extra)
         if self._last:
-            self._mean_change(Grid(1, 1, len(frames)), self._totals, grid.rows, self._means)
-            self._totals.backend.zero(self._totals)
-        self._finish(grid, *self.weights.at(first), self._means, *noisy, *estimates)
+            self._mean.reduce(len(frames))
+        self._finish(grid, *self.weights.at(first), self._mean.means, *noisy, *estimates)
 
     def clear(self) -> None:
         """Drop what an abandoned run left behind."""
-        for buffer in (self.changes.buffer, self.weights.buffer, self._totals):
+        for buffer in (self.changes.buffer, self.weights.buffer, self._mean.totals):
             buffer.backend.zero(buffer)

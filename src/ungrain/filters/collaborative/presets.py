@@ -28,6 +28,7 @@ class Preset:
     motion_rounds: tuple[int, ...]  # searches on each level of the pyramid, from the finest
     passes: tuple[Pass, ...]
     radius: int = MAX_RADIUS  # frames each way that a group may draw from; it takes the nearest eight that differ
+    network: str | None = None  # the U-Net that refines the last pass: a file in neural/networks/
 
 
 _BY_MOTION = Matching(window=8, alternatives=False, refinements=0, penalty=0)  # beats matching on noisy chroma
@@ -52,9 +53,17 @@ PRESET_TABLE = {
         aggregation_radius=7, motion_rounds=(1, 2), passes=(replace(_LARGE_FIRST, grids=2), _LARGE_SECOND, _THIRD)
     ),
 }
+# A network gains more than another pass of the same cost, so most presets give up some of theirs for it.
+_WITH_NETWORK = {
+    "veryfast": PRESET_TABLE["veryfast"],
+    "fast": replace(PRESET_TABLE["fast"], network="tiny"),
+    "base": replace(PRESET_TABLE["fast"], network="small"),
+    "slow": replace(PRESET_TABLE["fast"], network="large"),
+    "veryslow": replace(PRESET_TABLE["slow"], network="large"),
+}
 
 
 def preset_for(options: Options) -> Preset:
-    preset = PRESET_TABLE[options.preset or "base"]
+    preset = (_WITH_NETWORK if options.network else PRESET_TABLE)[options.preset or "base"]
     radius = preset.radius if options.temporal_radius is None else options.temporal_radius
     return replace(preset, radius=radius, aggregation_radius=min(preset.aggregation_radius, radius))

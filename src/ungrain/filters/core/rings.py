@@ -83,7 +83,7 @@ class Frames:
     """A kernel's view of a ring. Frames count from the one given to `Ring.at`, within one turn either way."""
 
     def __init__(self, memory: Memory, descriptor: Value, element: str = "uint8") -> None:
-        self.memory = memory.view(element)
+        self.memory, self.element = memory.view(element), element
         self._pitch = (descriptor >> (2 * _SLOT_BITS)) * 64
         self._slots = (descriptor >> _SLOT_BITS) & MAX_SLOTS
         self._first = descriptor & MAX_SLOTS
@@ -127,6 +127,11 @@ def mirrored(position: Value, length: Value) -> Value:
     """The place inside the picture whose sample stands at this place in a border."""
     inside = lanes.maximum(position, -1 - position)
     return lanes.clamp(lanes.minimum(inside, 2 * length - 1 - inside), 0, length - 1)
+
+
+def scale_ratio(noisy_scale: Value, estimate_scale: Value) -> Value:
+    """A shader's division is inexact, but for powers of two: it can miss 1 where the scales are equal."""
+    return lanes.where(noisy_scale == estimate_scale, 1.0, noisy_scale / estimate_scale)
 
 
 def to_stored(value: Value, element: str) -> Value:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ungrain import lanes
-from ungrain.filters.collaborative.aggregate import in_flat_run, scale_ratio
+from ungrain.filters.collaborative.aggregate import in_flat_run
 from ungrain.filters.core.bands import total
-from ungrain.filters.core.rings import PATCH, Frames, locate, to_stored
+from ungrain.filters.core.rings import PATCH, Frames, locate, scale_ratio, to_stored
 from ungrain.filters.neural.tensors import CORRECTION_UNIT, MIDDLE
 from ungrain.filters.neural.weights import OUTPUT_CHANNELS
 from ungrain.lanes import LANES, Float, Int, Memory, Value
@@ -13,6 +13,9 @@ from ungrain.lanes import LANES, Float, Int, Memory, Value
 # A line of equal pixels is a bar, a title or a clipped highlight, unless a codec flattened noise there. So it stays
 # as it was where it is black, white or neutral, or where the network would change it by less than this.
 _BLACK, _WHITE, _SLIGHT = 17.5, 234.5, 1.0
+# The most of what the passes removed from a tile that the network may put back. It takes the faint grain of a heavily
+# compressed film for picture, though the noise model has seen it change. Set by hand, on generated clips and old film.
+MAX_RESTORED = 0.3
 
 
 def _taps(position: Value, shift: int, length: Value) -> list[tuple[Value, Value | float]]:
@@ -37,15 +40,17 @@ def add_correction(
     channel: Int,
     shares: Memory,
     skipped: Int,
+    width: Int,
+    height: Int,
     noisy: Memory,
-    noisy_cursor: Int,
+    noisy_descriptor: Int,
     noisy_scale: Float,
     estimates: Memory,
-    estimate_cursor: Int,
+    estimate_descriptor: Int,
     estimate_scale: Float,
     offset: Float,
     refined: Memory,
-    refined_cursor: Int,
+    refined_descriptor: Int,
     refined_scale: Float,
     *,
     noisy_element: str,
@@ -73,14 +78,25 @@ def add_correction(
         places = _taps(x + lane, shift[0], tensor_width)
         return total([outputs[at + place] * (weight * share) for at, weight in lines for place, share in places])
 
-    source, guide = Frames(noisy, noisy_cursor, noisy_element), Frames(estimates, estimate_cursor, estimate_element)
-    target, noisy_at = Frames(refined, refined_cursor, refined_element), source.index(frame, x, y)
+    source, guide = (
+        Frames(noisy, noisy_descriptor, noisy_element),
+        Frames(estimates, estimate_descriptor, estimate_element),
+    )
+    target, noisy_at = Frames(refined, refined_descriptor, refined_element), source.index(frame, x, y)
     before = [each.to_float() * scale_ratio(noisy_scale, refined_scale) for each in source.patch(noisy_at)]
     guessed = [
         each.to_float() * scale_ratio(estimate_scale, refined_scale) for each in guide.patch(guide.index(frame, x, y))
     ]
     gain, at = shares[frame] * CORRECTION_UNIT / refined_scale, target.index(frame, x, y)
-    after = [lanes.fma(correction(dy), gain, each) for dy, each in enumerate(guessed)]
+    moves = [correction(dy) * gain for dy in range(PATCH)]
+    removed = [
+        lanes.where((y + dy < height) & (x + lane < width), before[dy] - guessed[dy], 0.0) for dy in range(PATCH)
+    ]
+    along, energy = (
+        lanes.sum_across(total([a * b for a, b in zip(each, removed, strict=True)])) for each in (moves, removed)
+    )
+    excess = lanes.maximum(along / (energy + 1e-12) - MAX_RESTORED, 0.0)
+    after = [guess + move - excess * each for guess, move, each in zip(guessed, moves, removed, strict=True)]
     target.store_patch(at, [to_stored(each, refined_element) for each in after])
 
     # The collaborative filter has left every such line exactly as it was, so most tiles need no search for them.

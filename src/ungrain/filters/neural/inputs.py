@@ -117,12 +117,12 @@ def gather_inputs(
     model: Int,
     planes: Int,
     brightness: Memory,
-    brightness_cursor: Int,
+    brightness_descriptor: Int,
     noisy: Memory,
-    noisy_cursor: Int,
+    noisy_descriptor: Int,
     noisy_scale: Float,
     estimates: Memory,
-    estimate_cursor: Int,
+    estimate_descriptor: Int,
     estimate_scale: Float,
     offset: Float,
     width: Int,
@@ -146,8 +146,8 @@ def gather_inputs(
     column, row, picture = locate(top, columns, count)
     frame, size, words = picture + skipped, Point(width, height), table.view("int32")
     channels = tensors.CHANNELS[0 if luma else 1]
-    sources = _Source(Frames(noisy, noisy_cursor, noisy_element), noisy_scale, size, branching)
-    guesses = _Source(Frames(estimates, estimate_cursor, estimate_element), estimate_scale, size, branching)
+    sources = _Source(Frames(noisy, noisy_descriptor, noisy_element), noisy_scale, size, branching)
+    guesses = _Source(Frames(estimates, estimate_descriptor, estimate_element), estimate_scale, size, branching)
     rows, tensor, pitch = PATCH >> shift[1], inputs.view("uint16"), columns * LANES
     corners = [Point((column * 2 * PATCH >> shift[0]) + dx, row * rows) for dx in range(0, 16 >> shift[0], PATCH)]
     cells = [
@@ -185,7 +185,7 @@ def gather_inputs(
     store_neighbours(guesses, 2 + channels.noisy_neighbours, tensors.NOISY_NEIGHBOURS, tensors.ESTIMATE_NEIGHBOURS)
 
     # The table of models ends with a row for each frame's coarseness.
-    levels, cell = Frames(brightness, brightness_cursor), cells[0].unless(lanes.lane() >= LANES // 2, cells[1])
+    levels, cell = Frames(brightness, brightness_descriptor), cells[0].unless(lanes.lane() >= LANES // 2, cells[1])
     place = [
         (each.to_float() + 0.5) / cells_a_side.to_float()
         for each, cells_a_side in zip(cell, (vector_columns, vector_rows), strict=True)

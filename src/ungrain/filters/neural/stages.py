@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ungrain.filters.analysis.analysis import Analysis
 from ungrain.filters.analysis.noise_model import MODEL_FLOATS, coarseness, overall_sigma
-from ungrain.filters.analysis.tracks import GRID_BYTES, MEMBERS, Matching, PatchGrid, Tracker, grid_table
+from ungrain.filters.analysis.tracks import GRID_BYTES, MEMBERS, SEARCH_MARGIN, Matching, PatchGrid, Tracker, grid_table
 from ungrain.filters.core.launcher import Grid, Launcher
 from ungrain.filters.core.pictures import Picture
 from ungrain.filters.core.planes import Plane
@@ -19,14 +19,15 @@ from ungrain.filters.core.stage import Read, Stage, Step, widened
 from ungrain.filters.neural import inputs, tensors, unet
 from ungrain.filters.neural.alignment import TABLE_WORDS, refine_motion, table_row
 from ungrain.filters.neural.correction import add_correction
+from ungrain.filters.neural.temporal import TemporalFilter
 from ungrain.filters.neural.weights import Weights
 from ungrain.lanes import LANES
 from ungrain.runtime import Backend, Buffer
 
 _MATCHING = Matching(window=8, alternatives=True, refinements=1, penalty=5)
-# Below this sigma the correction fades out, since the network's own error of about a tenth of a step would show in a
-# clean picture of more than 8 bits. Rounding to 8 bits alone measures 0.29.
-_FAINT_SIGMA = 0.6
+# Below this sigma the correction fades out, since the network takes some of a clean still's finest texture for noise.
+# Set by hand, on generated stills, to keep those above 45 dB.
+_FAINT_SIGMA = 1.4
 
 
 class NetworkInputs(Stage):
@@ -165,6 +166,10 @@ class Refinement(NetworkInputs):
     def pictures_at_once(self, backend: Backend, batch: int) -> int:
         return min(batch, unet.sensible_frames(backend, self._weights, *self.size))
 
+    def buffer_bytes(self, backend: Backend, batch: int) -> int:
+        size = (*self.size, self.pictures_at_once(backend, batch))
+        return sum(unet.buffer_bytes(*size)) + unet.memory_needed(backend, self._weights, *size)
+
     def prepare(self, launcher: Launcher, batch: int) -> None:
         super().prepare(launcher, batch)
         self._unet = unet.UNet(launcher, self._weights, *self.size, self.pictures)
@@ -198,6 +203,8 @@ class Refinement(NetworkInputs):
                 tensors.CORRECTIONS[noisy.plane.channel],
                 self._shares,
                 frames.start - batch.start,
+                noisy.width,
+                noisy.height,
                 *noisy.at(batch.start),
                 noisy.samples.scale,
                 *estimate.at(batch.start),
@@ -206,3 +213,15 @@ class Refinement(NetworkInputs):
                 *refined.at(batch.start),
                 refined.samples.scale,
             )
+
+
+def refined(
+    weights: Weights, radius: int, noisy: Sequence[Picture], estimates: Sequence[Picture], analysis: Analysis
+) -> Sequence[Picture]:
+    """The estimates, corrected by the network and then steadied over time."""
+    corrected = Refinement(noisy, estimates, analysis, weights, radius).output
+    stage = TemporalFilter(noisy, corrected, analysis.scenes, radius)
+    analysis.limit_tracks(
+        stage, inputs.MARGIN - SEARCH_MARGIN
+    )  # it keeps the noisy frames for longer than the passes do
+    return stage.output

@@ -12,16 +12,16 @@ from typing import NamedTuple, TypeVar
 
 from ungrain import lanes
 from ungrain.filters.analysis.matching import Point
-from ungrain.filters.analysis.noise_model import CURVE_START, CURVE_STEP, SHARES_START
+from ungrain.filters.analysis.noise_model import CURVE_START, MODEL_FLOATS, SHARES_START, local_sigma
 from ungrain.filters.analysis.tracks import MAX_RADIUS, group_index, members_of
 from ungrain.filters.core.bands import total
 from ungrain.filters.core.rings import PATCH, Frames, locate, to_stored
 from ungrain.lanes import LANES, Float, Int, Memory, Value, Variable
 
 KNOTS = SHARES_START - CURVE_START
-# A frame's row of the table: its sigma at each knot of brightness, the number of frames that it draws on, and
+# A frame's row of the table: a noise model whose spectrum is unused, the number of frames that it draws on, and
 # their distances from it, in order, then its own place among them.
-COUNT, DISTANCES = KNOTS, KNOTS + 1
+COUNT, DISTANCES = MODEL_FLOATS, MODEL_FLOATS + 1
 PLACE = DISTANCES + 2 * MAX_RADIUS + 1
 ROW = PLACE + 1
 
@@ -92,11 +92,6 @@ def _distances(own: list[list[Value]], other: list[list[Value]], size: int, widt
     return _window_sums(columns[: width + size - 1], size, _add)
 
 
-def _sigma(table: Memory, row: Value, level: Value) -> Value:
-    knot = row + level // CURVE_STEP
-    return lanes.fma(table[knot + 1] - table[knot], (level % CURVE_STEP).to_float() * (1 / CURVE_STEP), table[knot])
-
-
 def _share_removed(noisy: list[list[Value]], guide: list[list[Value]], variance: Value) -> Value:
     """How much of the noise a guide lacks in this tile, from 0 for the picture itself to 1."""
     differences = [a - b for strips in zip(noisy, guide, strict=True) for a, b in zip(*strips, strict=True)]
@@ -142,8 +137,8 @@ def blend(
 ) -> None:
     """Filter a tile 8 high and 8 * `strips` wide. `noisy` and `guide` are padded alike; see `Weights`.
 
-    Only a `tracked` kernel follows motion, reads the noise at the tile's brightness, and uses the floors and the
-    tile's distance. Its tile is one strip. Candidates outside the picture get no weight.
+    Only a `tracked` kernel follows motion, reads the noise at the tile's brightness and place, and uses the floors and
+    the tile's distance. Its tile is one strip. Candidates outside the picture get no weight.
     """
     column, row, frame = locate(top, columns, count)
     here, size, lane = Point(column * (strips * LANES), row * PATCH), 2 * patch + 1, lanes.lane()
@@ -155,11 +150,14 @@ def blend(
     home = values.index(frame, here.x + margin, here.y + margin)
     own = _strips(matched, home - corner, *window)
 
-    sigma = table[entry]
+    sigma = table[entry + CURVE_START]
     if tracked:
         levels = Frames(brightness, brightness_descriptor)
         x, y = lanes.minimum(here.x + 3, width - 1) << shift_x, lanes.minimum(here.y + 3, height - 1) << shift_y
-        sigma = _sigma(table, entry, levels.memory[levels.index(frame, x >> 3, y >> 3)])
+        shares = (
+            (at.to_float() + PATCH / 2) / length.to_float() for at, length in zip(here, (width, height), strict=True)
+        )
+        sigma = local_sigma(table, entry, levels.memory[levels.index(frame, x >> 3, y >> 3)].to_float(), *shares)
     variance = sigma * sigma
     unit = variance * size**2
     slope = -_BITS_A_NEPER / unit

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ungrain.filters.analysis.analysis import Analysis
-from ungrain.filters.analysis.noise_model import CURVE_START, overall_sigma
+from ungrain.filters.analysis.noise_model import CURVE, MAP, overall_sigma
 from ungrain.filters.analysis.tracks import GRID_BYTES, MEMBERS, Matching, PatchGrid, Tracker, grid_table, track_margin
 from ungrain.filters.core.launcher import PORTABLE_BINDING, Grid, Launcher
 from ungrain.filters.core.pictures import Picture
@@ -42,10 +42,12 @@ class Tracks(NamedTuple):
     brightness: Ring
 
 
-def frame_table(sigmas: NDArray[np.float32], distances: Sequence[Sequence[int]]) -> NDArray[np.float32]:
-    """The kernel's table, from a row of sigmas (one, or one a knot) and a list of distances for each frame."""
+def frame_table(
+    sigmas: NDArray[np.float32], distances: Sequence[Sequence[int]], maps: NDArray[np.float32] | float = 1.0
+) -> NDArray[np.float32]:
+    """The kernel's table, from a row of sigmas (one, or one a knot), a list of distances and a map for each frame."""
     table = np.zeros((len(distances), blend.ROW), np.float32)
-    table[:, : blend.KNOTS] = np.maximum(sigmas, _MIN_SIGMA)
+    table[:, CURVE], table[:, MAP] = np.maximum(sigmas, _MIN_SIGMA), maps
     for row, each in zip(table, distances, strict=True):
         row[blend.COUNT], row[blend.PLACE] = len(each), each.index(0)
         row[blend.DISTANCES : blend.DISTANCES + len(each)] = each
@@ -203,15 +205,19 @@ class _PlaneFilter:
         if self._follower:
             self._follower.run(frames, distances)
         sigmas = self._sigmas(frames, by_brightness=self._settings.tracked)
-        self._blender.run(frames, frame_table(sigmas, distances), self._weights)
+        maps = self._models(frames)[:, MAP] if self._settings.tracked else 1.0
+        self._blender.run(frames, frame_table(sigmas, distances, maps), self._weights)
+
+    def _models(self, frames: range) -> NDArray[np.float32]:
+        return np.stack([self._analysis.noise.model(frame)[self._place] for frame in frames])
 
     def _sigmas(self, frames: range, *, by_brightness: bool) -> NDArray[np.float32]:
         strength = 1.0 if self._strength is None else self._strength
         if self._literal:
             # FFmpeg's weight is exp(-(summed squared difference) / (10 s)**2).
             return np.array(10 * strength * self._noise_gain / (2 * self._settings.patch_radius + 1), np.float32)
-        models = np.stack([self._analysis.noise.model(frame)[self._place] for frame in frames])
-        found = models[:, CURVE_START : CURVE_START + blend.KNOTS] if by_brightness else overall_sigma(models)[:, None]
+        models = self._models(frames)
+        found = models[:, CURVE] if by_brightness else overall_sigma(models)[:, None]
         return np.asarray(found * strength, np.float32)
 
 

@@ -1,0 +1,92 @@
+"""What the shipped networks do for a picture."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+from fitting.data.codecs import round_trip
+from tests.filters.clips import denoise, noisy, pan, psnr, run
+from ungrain import denoise_file
+from ungrain._format import Layout
+from ungrain.cli import main
+from ungrain.filters.collaborative.presets import preset_for
+from ungrain.filters.engine import Engine
+from ungrain.filters.graph import denoising_chain
+from ungrain.filters.neural.stages import refined
+from ungrain.filters.neural.tensors import CORRECTION_UNIT, DIFFERENCE_UNIT
+from ungrain.filters.neural.weights import FOLDER, Weights, shipped
+from ungrain.filters.options import PRESETS, Options
+
+
+def coarse(shape, sigma, seed=0):
+    noise = np.random.default_rng(seed).standard_normal(shape)
+    for axis in (1, 2, 1, 2):
+        noise = noise + 0.5 * (np.roll(noise, 1, axis) + np.roll(noise, -1, axis))
+    return sigma * noise / noise.std()
+
+
+def test_larger_presets_have_larger_networks_and_all_fit_in_15_megabytes():
+    names = [preset_for(Options(preset=preset)).network for preset in PRESETS]
+    sizes = [sum(each.size for each in shipped(name).arrays.values()) if name else 0 for name in names]
+    assert sizes == sorted(sizes)
+    assert sizes[PRESETS.index("base")] > 0
+    assert {path.stem for path in FOLDER.iterdir()} == set(names) - {None}
+    assert sum(path.stat().st_size for path in FOLDER.iterdir()) < 15e6
+
+
+def test_the_network_removes_a_stills_smeared_noise_that_the_passes_leave():
+    clean = pan(1, contrast=15)
+    chroma = np.full((1, 48, 64), 128, np.uint8)
+    clip = round_trip([noisy(clean + coarse(clean.shape, 6), 0), chroma, chroma], "libx264", {"crf": "24"})[0]
+    assert psnr(clean, denoise(clip)) > psnr(clean, denoise(clip, network=False)) + 0.3
+
+
+@pytest.mark.parametrize("sigma", [5, 20])
+def test_a_still_picture_shimmers_no_more_than_without_the_network(sigma):
+    clip = noisy(pan(16, speed=0), sigma)
+    with_it, without = (np.diff(denoise(clip, network=each).astype(int), axis=0).std() for each in (True, False))
+    assert with_it < without
+
+
+def test_a_deep_ramp_is_not_banded():
+    ramp = np.broadcast_to(np.linspace(200, 201, 128), (8, 96, 128))
+    clip = np.rint(256 * (ramp + np.random.default_rng(0).normal(0, 2, ramp.shape))).astype(np.uint16)
+    result = denoise(clip)[4] / 256
+    assert len(np.unique(result)) > 200  # half floats have 8 values in this range
+    assert np.std(result.mean(0) - ramp[0, 0]) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("option", "values"),
+    [("strength", np.linspace(0, 2, 9)), ("sigma", np.linspace(0, 16, 9))],
+    ids=["strength", "sigma"],
+)
+def test_what_is_removed_grows_smoothly_from_nothing(option, values):
+    clip = noisy(pan(6, 40, 56), 8)
+    removed = [np.std(denoise(clip, depth=16, **{option: each}) / 256 - clip) for each in values.tolist()]
+    assert removed[0] == 0
+    assert 0 < np.diff(removed).min() <= np.diff(removed).max() < 0.4 * 8
+
+
+def test_one_flag_turns_the_network_off(tmp_path):
+    clip = noisy(pan(4, 40, 56), 8)
+    source, paths = tmp_path / "in.y4m", [tmp_path / f"{each}.y4m" for each in ("flag", "keyword")]
+    source.write_bytes(b"YUV4MPEG2 W56 H40 F24:1 Cmono\n" + b"".join(b"FRAME\n" + each.tobytes() for each in clip))
+    assert main([str(source), str(paths[0]), "--no-network", "-A", "cpu"]) == 0
+    denoise_file(source, paths[1], network=False, accelerators="cpu")
+    plain = denoise(clip, network=False)
+    assert all(path.read_bytes().endswith(plain[-1].tobytes()) for path in paths)
+    assert not np.array_equal(plain, denoise(clip))
+
+
+def test_a_network_that_takes_all_noise_for_picture_puts_back_only_a_share(cpu):
+    arrays = {name: np.zeros_like(each) for name, each in shipped("tiny").arrays.items()}
+    for phase in range(4):  # from the noisy frame's difference straight to the correction
+        arrays["stem.weight"][phase, 4 + phase] = 1
+        arrays["head.weight"][phase, phase, 1, 1] = DIFFERENCE_UNIT / CORRECTION_UNIT
+    undoing = partial(refined, Weights(shipped("tiny").shape, arrays), 0)
+    clip, layout, options = noisy(pan(1), 8), Layout(128, 96), Options(preset="veryfast")
+    result = run(Engine(cpu, layout, options, chain=denoising_chain(layout, options, network=undoing)), clip)
+    removed, by_the_pass = (np.std(each - clip.astype(float)) for each in (result, denoise(clip, preset="veryfast")))
+    assert removed == pytest.approx(0.7 * by_the_pass, rel=0.02)
