@@ -5,11 +5,7 @@ from functools import cache
 from importlib import import_module
 from unittest import mock
 
-from tests.runtime.convolution.plain import random_weights
 from ungrain import filters, runtime
-from ungrain.filters.core.launcher import Launcher
-from ungrain.filters.neural.unet import UNet
-from ungrain.filters.neural.weights import Shape
 from ungrain.jobs.tools.device_check import CASES
 from ungrain.lanes import Kernel
 from ungrain.runtime import Accelerator
@@ -42,14 +38,9 @@ def checked():
     return _traced_by(lambda gpu: [case.engine(gpu) for case in CASES.values()])
 
 
-def _network(gpu):
-    UNet(launcher := Launcher(gpu), random_weights(Shape((16,) * 4, (1, 0, 0, 0), (0, 0, 0))), 8, 8, 1)
-    launcher.wait_until_compiled()
-
-
 @cache
 def every_trace():
     """Each kernel in at least one form, and each branch that a sample type selects."""
-    found = checked() | _traced_by(_network)
+    found = checked()
     rest = (kernels_in(filters) | kernels_in(runtime)) - set(found.values())
     return [*found, *(kernel.trace() for kernel in rest)]  # which fails if one needs constants

@@ -46,7 +46,8 @@ class Case(NamedTuple):
 
 _YUV = Layout(96, 64, "yuv", 8, (1, 1))
 _SWITCHES = [each.name for each in fields(Options) if isinstance(each.default, bool)]
-_ON, _OFF = (dict[str, Any].fromkeys(_SWITCHES, value) for value in (True, False))
+_ON: dict[str, Any] = dict.fromkeys(_SWITCHES, True)
+_OFF: dict[str, Any] = dict.fromkeys(_SWITCHES, False)
 _EVERY_STAGE = Options(strength=1.5, shadow_strength=2, keep_noise=0.1, depth=12, **_ON)
 
 # A test fails if these leave out a kernel.
