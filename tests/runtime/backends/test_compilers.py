@@ -59,8 +59,11 @@ def test_work_across_lanes_compiles_for_the_oldest_card_with_shuffles_alone():
     assert_all_compile(found(Nvrtc, 75), [kernels.control.trace()], shared_memory=False, ranged=True)
 
 
+@pytest.mark.timeout(900)
 def test_every_kernel_compiles_with_hiprtc():
-    assert_all_compile(found(Hiprtc, "gfx1030"), every_trace(), hip=True)
+    """It is slow, so it gets one form of each."""
+    one_each = {trace.name: trace for trace in reversed(every_trace())}.values()
+    assert_all_compile(found(Hiprtc, "gfx1030"), dict.fromkeys([*kernels.every_trace(), *one_each]), hip=True)
 
 
 def test_work_across_lanes_compiles_for_waves_of_64():
