@@ -229,3 +229,11 @@ def test_a_slow_writer_holds_the_reader_back_and_is_named(tmp_path, target, monk
     result = run_job(Job(source, target, Options(strength=0)), lambda: cpu, listener)
     assert max(lead) < 100
     assert result.limited_by == "writing the output"
+
+
+@pytest.mark.filterwarnings("ignore:png cannot take")
+@pytest.mark.parametrize("keyword", ["report", "grain_table"])
+def test_a_side_file_may_lie_in_the_folder_that_is_made_for_a_sequence(source, tmp_path, keyword):
+    folder = tmp_path / "clean" / "reel"
+    denoise(source, folder / "%d.png", frames=":2", preset="veryfast", **{keyword: folder / "side"})
+    assert sorted(path.name for path in folder.iterdir()) == ["0.png", "1.png", "side"]

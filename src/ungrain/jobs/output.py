@@ -10,7 +10,7 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Self
 
@@ -56,6 +56,22 @@ def hidden_beside(target: Path, kind: str) -> Path:
     """A name that follows from the target's, but is never too long and never taken for the output."""
     real = Path(os.path.realpath(target))
     return real.parent / f".ungrain-{hashlib.sha256(os.fsencode(real.name)).hexdigest()[:16]}.{kind}"
+
+
+@contextlib.contextmanager
+def made_folder(folder: Path) -> Iterator[None]:
+    """Makes it and its parents where they are missing. Those that stay empty are removed again."""
+
+    def remove_if_empty(path: Path) -> None:
+        with contextlib.suppress(OSError):
+            path.rmdir()
+
+    with contextlib.ExitStack() as stack:
+        for missing in reversed([each for each in (folder, *folder.parents) if not os.path.lexists(each)]):
+            with wrap_os_errors("make", str(missing)):
+                missing.mkdir(exist_ok=True)
+            stack.callback(remove_if_empty, missing)
+        yield
 
 
 def remove_folder(path: Path) -> None:

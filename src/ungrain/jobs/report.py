@@ -12,11 +12,11 @@ from typing import Any, Self
 
 from ungrain import __version__
 from ungrain._errors import OptionError, UngrainError
-from ungrain.jobs.output import SideFile
+from ungrain.jobs.output import SideFile, made_folder
 from ungrain.jobs.result import JobResult
 from ungrain.jobs.span import TimeSpan
 from ungrain.jobs.spec import Job
-from ungrain.video.numbering import stands_for
+from ungrain.video.numbering import Numbering, stands_for
 from ungrain.video.opening import is_stream
 from ungrain.video.options import path_of
 
@@ -59,7 +59,10 @@ def reported(path: str | os.PathLike[str] | None, job: Job, run: Callable[[], Jo
     """Run a job, and if there is a path, report there how it went, well or not."""
     if path is None:
         return run()
-    with ReportFile(path, [job], overwrite=job.overwrite) as report:
+    with contextlib.ExitStack() as stack:
+        if numbering := Numbering.of(job.target):
+            stack.enter_context(made_folder(numbering.folder))  # the report may lie in it
+        report = stack.enter_context(ReportFile(path, [job], overwrite=job.overwrite))
         try:
             result = run()
         except UngrainError as error:

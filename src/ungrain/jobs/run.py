@@ -17,13 +17,13 @@ from ungrain._memory import memory_advice, size_in_words, with_limit_note
 from ungrain.jobs.checks import check_memory, check_space, expected_size
 from ungrain.jobs.input_watch import InputWatch
 from ungrain.jobs.mask_file import mask_of
-from ungrain.jobs.output import AtomicOutput, check_targets
+from ungrain.jobs.output import AtomicOutput, check_targets, made_folder
 from ungrain.jobs.result import JobResult, Provenance, RunOutput, Timings
 from ungrain.jobs.span import Span, TimeSpan, frames_of
 from ungrain.jobs.spec import Job, Listener
 from ungrain.jobs.workers.context import WorkerContext
 from ungrain.video.formats.raw import describe_raw
-from ungrain.video.handles import STANDARD_STREAM, is_terminal, wrap_os_errors
+from ungrain.video.handles import STANDARD_STREAM, is_terminal
 from ungrain.video.info import FULL_RANGE, Sink, Source, Trim, VideoInfo
 from ungrain.video.numbering import Numbering
 from ungrain.video.opening import is_stream, open_sink, open_source, output_suffix, warn_of_bare_video
@@ -90,6 +90,9 @@ class Run(ABC):
         info = output_info(source.info, job.options.depth)
 
         self._check_controls(source)
+
+        if suffix in IMAGE_CODECS and not source.is_still and (numbering := Numbering.of(job.target)):
+            self._stack.enter_context(made_folder(numbering.folder))  # which may be for the grain table too
 
         grain = None
         if job.grain_table is not None:
@@ -207,25 +210,12 @@ class Run(ABC):
             check_targets([job.target], source.files(), overwrite=job.overwrite)
             path = self._reserve_output()
         else:
-            self._make_folder(numbering.folder)
             path = self._reserve_output(folder=True)
             length = self._span.length(source.count)
             taken = (n for n in numbering.existing() if n >= first and (length is None or n < first + length))
             check_targets(map(numbering.path, taken), source.files(), overwrite=job.overwrite)
         warn_of_bare_video(codec, source, info, self._warn)
         return ImageSink(path, str(job.target), codec, info, self._warn, numbering, first)
-
-    def _make_folder(self, folder: Path) -> None:
-        """A job that fails leaves no empty folder behind."""
-
-        def remove_if_empty(path: Path) -> None:
-            with contextlib.suppress(OSError):
-                path.rmdir()
-
-        for missing in reversed([each for each in (folder, *folder.parents) if not os.path.lexists(each)]):
-            with wrap_os_errors("make", str(missing)):
-                missing.mkdir(exist_ok=True)
-            self._stack.callback(remove_if_empty, missing)
 
     def _reserve_output(self, *, folder: bool = False) -> Path:
         self._output = self._stack.enter_context(
