@@ -29,6 +29,13 @@ def test_sound_that_starts_late_is_kept(tmp_path, dvd, name, options):
     assert (len(packets), packets[0][0]) == (32, pytest.approx(7, abs=0.01))
 
 
+def test_each_track_that_is_converted_is_named_once(tmp_path):
+    inputs = f"{video(9)} {sine(9)} -itsoffset 7 {sine(1)} -map 0 -map 1 -map 2"
+    source = ffmpeg(f"{inputs} {DVD} -c:a ac3", tmp_path / "in.vob")
+    warnings = copy(source, tmp_path / "out.mxf", codec="libx264")
+    assert [warnings.count(f"audio track {number}") for number in (1, 2)] == [1, 1], warnings
+
+
 def test_a_range_keeps_its_share_of_it(tmp_path, dvd):
     assert not copy(dvd, tmp_path / "out.mkv", frames="170:185")
     packets = packets_of(tmp_path / "out.mkv", 1)

@@ -38,8 +38,9 @@ def for_container(container: str, info: VideoInfo, settings: EncoderOptions) -> 
     """With a codec, if they have none."""
     name = settings.codec or _default_codec(container, info, settings)
     # FFmpeg's index in MXF would not say in which order the frames of H.264 are shown.
-    forced = {"bf": "0"} if container == "mxf" and "264" in name else {}
-    return replace(settings, codec=name, codec_options={**settings.codec_options, **forced})
+    # It also counts back to a keyframe in one signed byte, which x264's usual 250 frames overflow.
+    usual, forced = ({"g": "120"}, {"bf": "0"}) if container == "mxf" and "264" in name else ({}, {})
+    return replace(settings, codec=name, codec_options={**usual, **settings.codec_options, **forced})
 
 
 def _default_codec(container: str, info: VideoInfo, settings: EncoderOptions) -> str:
