@@ -1,7 +1,7 @@
 import pytest
 
 from tests.video.clips import copy, decoded, times_of
-from tests.video.tools import X264, ffmpeg, needs_ffmpeg, recording, runs, streams, video
+from tests.video.tools import X264, ffmpeg, needs_ffmpeg, recording, runs, sine, sound, streams, video
 from ungrain import UngrainError
 
 pytestmark = needs_ffmpeg
@@ -83,6 +83,15 @@ def test_the_ranges_that_a_change_of_size_advises_hold_all_frames(tmp_path, code
     for span, width in ((":10", 64), ("10:", 96)):
         assert not copy(source, tmp_path / f"{width}.mkv", frames=span)
         assert [frame.width for frame in decoded(tmp_path / f"{width}.mkv")] == [width] * 10
+
+
+@pytest.mark.parametrize(("name", "resume"), [("out.mkv", False), ("out.mp4", True)])
+def test_keep_going_ends_the_sound_with_the_picture_at_a_change_of_size(tmp_path, name, resume):
+    pieces = (f"{video(1, size)} {sine(1)} {X264} -c:a ac3" for size in ("64x48", "96x64"))
+    warnings = copy(recording(tmp_path / "in.ts", *pieces), tmp_path / name, keep_going=True, resume=resume)
+    assert len(warnings.splitlines()) == 1
+    assert len(decoded(tmp_path / name)) == 25
+    assert sound(tmp_path / name).shape[1] / 48000 == pytest.approx(1, abs=0.05)
 
 
 def telecined(folder, name, film):

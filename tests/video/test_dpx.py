@@ -35,3 +35,15 @@ def test_the_log_encoding_is_kept_and_the_key_code_is_named(tmp_path):
     source.write_bytes(data)
     assert "does not keep the film's key code" in copy(source, tmp_path / "out.dpx")
     assert (tmp_path / "out.dpx").read_bytes()[801:803] == b"\1\1"
+
+
+def test_a_break_in_the_timecode_is_named_and_a_range_after_it_has_its_own(tmp_path):
+    for first, label in ((0, "01:00:00:00"), (3, "02:00:00:00")):
+        shot = ffmpeg(f"{video(0.24)} -c:v prores -timecode {label}", tmp_path / f"{first}.mov")
+        copy(shot, source := tmp_path / "%d.dpx", frames=(first, first + 3))
+    for resume in (False, True):
+        warnings = copy(source, tmp_path / f"{resume}" / "%d.dpx", resume=resume)
+        assert "does not keep a break in the timecode, first met at 0.12 s" in warnings
+    for span in ({"frames": "4:"}, {"start": "02:00:00:04"}):
+        assert not copy(source, target := tmp_path / "out.mkv", lossless=True, overwrite=True, **span)
+        assert (labels(target)[0], len(decoded(target))) == ("02:00:00:04", 2)

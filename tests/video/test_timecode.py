@@ -1,3 +1,4 @@
+import struct
 from fractions import Fraction
 
 import pytest
@@ -52,3 +53,22 @@ def test_outputs_that_cannot_hold_them_say_so(tmp_path):
     source = ffmpeg(words, tmp_path / "in.mov")
     assert "does not keep the reel name" in copy(source, tmp_path / "out.mp4")
     assert "the timecode and the reel name" in copy(source, tmp_path / "out.y4m")
+
+
+def with_second_label(path, frames):
+    """The timecode track, which is the last, gets a second sample half way. `frames` has the count for each."""
+    data = bytearray(path.read_bytes())
+    times = data.rindex(b"stts") + 12
+    struct.pack_into(">2I", data, times, 2, struct.unpack_from(">2I", data, times)[1] // 2)
+    for box, offset, value in ((b"stsc", 16, 2), (b"stsz", 12, 2), (b"stco", 12, len(data) + 8)):
+        struct.pack_into(">I", data, data.rindex(box) + offset, value)
+    path.write_bytes(data + struct.pack(">I4s2I", 16, b"free", *frames))
+    return path
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize(("second", "is_broken"), [(90005, False), (180000, True)])
+def test_a_break_in_a_timecode_track_is_named(tmp_path, second, is_broken):
+    source = ffmpeg(f"{video(0.4)} -c:v prores -timecode 01:00:00:00", tmp_path / "in.mov")
+    warnings = copy(with_second_label(source, (90000, second)), tmp_path / "out.mov", codec="same")
+    assert warnings == f"{tmp_path / 'out.mov'} does not keep a break in the timecode" * is_broken

@@ -170,4 +170,6 @@ class Transcode:
             if self._timings.frames:
                 if writer:
                     writer.finish()
+                if self._source.has_stopped_at_change:
+                    self._sink.cut_at_last_frame()
                 self._sink.finish()

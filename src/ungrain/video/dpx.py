@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import struct
 from fractions import Fraction
+from pathlib import Path
 
 from ungrain.video.options import NTSC_RATES
 from ungrain.video.timecode import Timecode
@@ -26,6 +28,14 @@ def header_of(image: bytes) -> bytes | None:
         return None
     (start,) = struct.unpack_from(f"{order}I", image, _IMAGE_OFFSET)
     return image[: _HEADER_END if start >= _HEADER_END else _GENERIC_END].ljust(_HEADER_END, b"\xff")
+
+
+def timecode_of(path: Path, rate: Fraction) -> Timecode | None:
+    """None too if the file cannot be read, which decoding it will report."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        if header := header_of(file.read(_HEADER_END)):
+            return stated_timecode(header, rate)
+    return None
 
 
 def stated_rate(header: bytes) -> Fraction | None:

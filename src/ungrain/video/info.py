@@ -23,6 +23,7 @@ DEFAULT_RATE = Fraction(25)  # as FFmpeg assumes
 LINEAR_TRANSFER = 8
 UNSPECIFIED = 2  # for primaries, transfer and matrix, which carry the codes of H.273
 LIMITED_RANGE, FULL_RANGE = 1, 2
+OTHER_SHAPE = "of another size or format"
 SITINGS = ("unspecified", "left", "center", "topleft", "top", "bottomleft", "bottom")  # in FFmpeg's order
 
 
@@ -170,6 +171,11 @@ class Source(ABC):
         """`count`, once any reading of the file that can find it has been done."""
         return self.count
 
+    @property
+    def has_stopped_at_change(self) -> bool:
+        """Whether keep_going ended the frames at a change of size. `losses` tell, since saved parts hold only those."""
+        return any(f" is {OTHER_SHAPE} at frame " in loss for loss in self.losses)
+
     @abstractmethod
     def frames(
         self, start: int = 0, stop: int | None = None, blank: Callable[[], Planes] | None = None
@@ -253,6 +259,9 @@ class Sink(ABC):
 
     def observe(self, frame: Frame) -> None:  # noqa: B027
         """Warn of what the frame's time and properties lose here. For a caller who writes `packed_as` itself."""
+
+    def cut_at_last_frame(self) -> None:  # noqa: B027
+        """Before `finish`: the input goes on, but its other streams are to end with the frames."""
 
     @abstractmethod
     def finish(self) -> None:

@@ -7,6 +7,8 @@ from fractions import Fraction
 
 from ungrain._positions import TIMECODE
 
+BREAK = "a break in the timecode"  # among what is not kept: an output counts on from its first frame
+
 
 @dataclass(frozen=True)
 class Timecode:

@@ -172,11 +172,13 @@ class SplitRun(Run):
             dispatch(ranges, self._pool, self._listener)
             parts = self._in_order(ranges.parts, source)
             self._input.check()
+            source.losses = list(dict.fromkeys(loss for part in parts for loss in part.losses))
+            if source.has_stopped_at_change:
+                sink.cut_at_last_frame()
             began = time.perf_counter()
             if parts:
                 splice(sink, info, _packets(folder, parts), parts[0].first_time, max(part.delay for part in parts))
 
-        source.losses = list(dict.fromkeys(loss for part in parts for loss in part.losses))
         provenances = list(dict.fromkeys(part.maker for part in parts))
         if provenances[1:]:
             names = join_words([str(each) for each in provenances])

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import struct
 from dataclasses import replace
 from fractions import Fraction
+from pathlib import Path
 from typing import Any
 
 from ungrain._format import Layout
 from ungrain.video import dpx
 from ungrain.video.containers.frame_tags import UNKEPT_IN_FRAMES, FrameTags
 from ungrain.video.containers.timeline import is_live
-from ungrain.video.ffmpeg import av, capture_log, filter_chain, fraction, time_base_of
+from ungrain.video.ffmpeg import av, capture_log, filter_chain, fraction, open_input, time_base_of
 from ungrain.video.image_tags import exif_of, png_profile, unkept_tags
 from ungrain.video.info import (
     DEFAULT_RATE,
@@ -157,6 +159,22 @@ def labels_of(container: Any, video: Any, rate: Fraction) -> tuple[Timecode | No
     holders = [video, *container.streams.data, container]
     tags = {key.lower(): value for holder in reversed(holders) for key, value in holder.metadata.items()}
     return Timecode.parse(tags.get("timecode", ""), rate), tags.get("reel_name") or None
+
+
+def has_timecode_break(path: Path, container: Any, rate: Fraction) -> bool:
+    """Each sample of MOV's timecode track counts frames since midnight. FFmpeg tells only of the first."""
+    for track in container.streams.data:
+        if "timecode" in track.metadata and track.frames > 1:
+            with contextlib.suppress(av.FFmpegError), open_input(path) as again:
+                for stream in again.streams:
+                    if stream.index != track.index:
+                        stream.discard = av.stream.Discard.all
+                samples = (each for each in again.demux(track.index) if each.size >= 4 and each.pts is not None)
+                zero = Timecode.parse(track.metadata["timecode"], rate)
+                counts = (int.from_bytes(bytes(each)[:4]) - round(each.pts * each.time_base * rate) for each in samples)
+                if zero and len({(zero + count).frames for count in counts}) > 1:
+                    return True
+    return False
 
 
 def codec_of_source(context: Any, bits: int, packet: bytes) -> SourceCodec:

@@ -28,8 +28,11 @@ class Excerpt(NamedTuple):
 
 def around_frame(source: Source, number: int, reach: int) -> Excerpt | None:
     """None beyond the end. In a container, knowing a frame's number takes reading the packets before it."""
-    first = max(0, number - reach)
-    frames = [frame.planes for frame in source.frames(first, number + reach + 1)]
+    if isinstance(source, ContainerSource):
+        first, frames = source.frames_around(number, reach)
+    else:
+        first = max(0, number - reach)
+        frames = [frame.planes for frame in source.frames(first, number + reach + 1)]
     return Excerpt(number, first, frames) if number < first + len(frames) else None
 
 

@@ -83,6 +83,7 @@ class Muxer:
         self._told: set[str] = set()
         self._tell = warn
         self._first = 0
+        self.ends_with_video = bool(trim)  # whether the other streams are cut at the last frame
         self._times = array("q")  # each packet's pts, dts and duration, for a second writing
         if kind == "mxf" and info.rate not in _MXF_RATES:
             rates = join_words([f"{float(rate):.5g}" for rate in _MXF_RATES])
@@ -182,7 +183,10 @@ class Muxer:
         if self._passthrough:
             window = self._window
             even = window.origin + self._count / self._info.rate
-            window.end = even if self._kind == "mxf" else self._unrounded(self._end, even) if self._trim else None
+            if self._kind == "mxf":
+                window.end = even
+            elif self.ends_with_video:
+                window.end = self._unrounded(self._end, even)
             self._passthrough.finish()
         self._output.close()
 

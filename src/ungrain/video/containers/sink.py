@@ -54,6 +54,9 @@ class ContainerSink(EncodingSink):
             packet = self._with_headers(packet, self.encoder.followed(properties))
         self.muxer.write(packet)
 
+    def cut_at_last_frame(self) -> None:
+        self.muxer.ends_with_video = True
+
     def end(self) -> None:
         self.muxer.finish()
 

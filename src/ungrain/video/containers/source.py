@@ -13,7 +13,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ungrain._errors import OptionError
+from ungrain._errors import OptionError, UngrainError
 from ungrain._format import Planes
 from ungrain.video import dpx
 from ungrain.video.containers.damage import has_second_file
@@ -24,6 +24,7 @@ from ungrain.video.containers.describe import (
     describe_frame,
     describe_video,
     has_no_timestamps,
+    has_timecode_break,
     labels_of,
     may_pull_down,
 )
@@ -34,12 +35,17 @@ from ungrain.video.containers.streams import main_video, other_streams_of
 from ungrain.video.containers.timeline import demux, is_live
 from ungrain.video.containers.timestamps import FILM_RATE, measure_rate
 from ungrain.video.ffmpeg import av, open_input, reason, wrap_av_errors
-from ungrain.video.info import Frame, Source, check_size
+from ungrain.video.info import OTHER_SHAPE, Frame, Source, check_size
 from ungrain.video.options import InputOptions
 from ungrain.video.pixels import PlaneReader
+from ungrain.video.timecode import BREAK
 
 _SAMPLE_FRAMES = 24  # from which the rate is judged, where only decoding tells their times
 _KEYFRAMES_TO_TRY = 3  # the nearest, the one before it for an open GOP, and one for a seek that lands late
+
+
+class OtherShape(UngrainError):
+    """A frame that was asked for is not of the size and format that are being read."""
 
 
 class _Begun(NamedTuple):
@@ -140,6 +146,25 @@ class ContainerSource(Source):
                     return decoder.stop()
         return None
 
+    def frames_around(self, number: int, reach: int) -> tuple[int, list[Planes]]:
+        """The first's number, and the frames within `reach` that no change of size parts from frame `number`."""
+        first, found = max(0, number - reach), list[Planes]()
+        decoder, pictures = self._pass(first)
+        with contextlib.closing(pictures):
+            for picture in pictures:
+                if (shape := shape_of(picture.frame)) == self.shape:
+                    found.append(self.unpack(picture.frame))
+                elif picture.number < number:
+                    first, found = picture.number + 1, []
+                elif picture.number == number:
+                    raise OtherShape(f"{self.name} is {shape} at frame {number}, and not {self.shape}")
+                else:
+                    break
+                if picture.number == number + reach:
+                    decoder.stop()
+                    break
+        return first, found
+
     def other_streams(self) -> list[str]:
         return self._other_streams
 
@@ -191,7 +216,8 @@ class ContainerSource(Source):
         timecode, reel = labels_of(container, stream, self.info.rate)
         if info.dpx_header:
             timecode = dpx.stated_timecode(info.dpx_header, self.info.rate)
-        self.info = replace(self.info, timecode=timecode, reel=reel)
+        unkept = (*self.info.unkept, *[BREAK] * has_timecode_break(self._path, container, self.info.rate))
+        self.info = replace(self.info, timecode=timecode, reel=reel, unkept=unkept)
         self._set_first_tags(tags)
         self.count = 1 if self.is_still else None
         self.estimate = self.count or stream.frames or estimate_frames(container, frame, self.info.rate)
@@ -290,7 +316,7 @@ class ContainerSource(Source):
                 f"{self.shape} becomes {shape_of(picture.frame)}, and one output cannot hold both: "
                 f"denoise each part by itself, with --frames {before} and then --frames {after}"
             )
-            self._damaged(number, cause, "of another size or format", "stops there")
+            self._damaged(number, cause, OTHER_SHAPE, "stops there")
 
     def _shown_packets(self) -> Iterator[Any]:
         container, stream = self._open()

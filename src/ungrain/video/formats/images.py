@@ -24,6 +24,7 @@ from ungrain.video.image_tags import with_tags
 from ungrain.video.info import DEFAULT_RATE, Frame, Properties, Source, VideoInfo, Warn
 from ungrain.video.numbering import Numbering
 from ungrain.video.options import EncoderOptions, InputOptions
+from ungrain.video.timecode import BREAK, Timecode
 
 _MAX_DECODERS = 4  # not tuned: each holds a decoded image, and takes a core from the filter
 
@@ -39,7 +40,7 @@ class SequenceSource(Source):
         if not self._numbers:
             raise UngrainError(f"cannot read {name}: no file has that name, or that name with a number in it")
         self._paths = [numbering.path(number) for number in self._numbers]
-        self._numbering = numbering
+        self._numbering, self._start = numbering, 0
         self.first_number = self._numbers[0]
         self.count = self.estimate = len(self._paths)
         with ContainerSource(self._paths[0], str(self._paths[0]), options) as first:
@@ -49,6 +50,23 @@ class SequenceSource(Source):
         rate = options.frame_rate or (info.dpx_header and dpx.stated_rate(info.dpx_header)) or DEFAULT_RATE
         timecode = dpx.stated_timecode(info.dpx_header, rate) if info.dpx_header else None
         self.info = replace(info, rate=rate, time_base=1 / rate, timecode=timecode, exif=None, unkept=unkept)
+
+    def select(self, start: int, stop: int | None, reach: int) -> int:
+        self._start = start
+        super().select(start, stop, reach)
+        if own := self._timecode_at(start):
+            self.info = replace(self.info, timecode=own)
+        return self.first_usable
+
+    def frame_of_timecode(self, text: str) -> int:
+        """After a break, only the images' own headers tell."""
+        if first := self.info.timecode:
+            label = Timecode.parse(text, self.info.rate, drop_frame=first.drop_frame)
+            if label and self._timecode_at((label.frames - first.frames) % first.day) != label:
+                for number in range(len(self._paths)):
+                    if self._timecode_at(number) == label:
+                        return number
+        return super().frame_of_timecode(text)
 
     def check(self, stop: int | None = None) -> None:
         for frame, (number, following) in enumerate(itertools.pairwise(self._numbers[:stop]), 1):
@@ -74,7 +92,15 @@ class SequenceSource(Source):
                 if isinstance(picture := future.result(), str):
                     self._damaged(number, f"{self._paths[number].name} {picture}")
                 else:
-                    yield Frame(self._first.unpack(picture, blank), number, 1)
+                    yield Frame(self._first.unpack(picture, blank), number, 1, self._properties(number))
+
+    def _timecode_at(self, number: int) -> Timecode | None:
+        is_dpx = self.info.dpx_header and number < len(self._paths)
+        return dpx.timecode_of(self._paths[number], self.info.rate) if is_dpx else None
+
+    def _properties(self, number: int) -> Properties | None:
+        own, first = self._timecode_at(number), self.info.timecode
+        return Properties(unkept=(BREAK,)) if own and own != (first and first + (number - self._start)) else None
 
     def _decode(self, path: Path) -> Any:
         """The picture, or what is wrong with it."""

@@ -18,6 +18,7 @@ import pytest
 from tests.jobs.tools.measure.footage import noisy, run_examples, shot, spliced, write
 from tests.library.clips import packed
 from tests.video import clips
+from tests.video.tools import X264, needs_ffmpeg, recording, video
 from ungrain import OptionError
 from ungrain._format import Layout
 from ungrain._positions import Position, clock_time
@@ -320,3 +321,19 @@ def test_the_docs_examples_run(tmp_path):
     run_examples("preview.md", tmp_path)
     assert (tmp_path / "look.html").read_text().count('name="frame"') == 2
     assert rgb(tmp_path / "look.png").shape == (104, 136, 3)
+
+
+@needs_ffmpeg
+def test_each_size_of_a_recording_can_be_previewed(tmp_path, capsys):
+    source = recording(tmp_path / "in.ts", f"{video(0.4)} {X264}", f"{video(0.4, '96x64')} {X264}")
+
+    def preview(name, *flags):
+        return main(["preview", str(source), str(tmp_path / name), "--overwrite", *QUICK, *flags])
+
+    for flags, height in (([], 48), (["--at", "9"], 48), (["--at", "10"], 64), (["--at", "0.6s"], 64)):
+        assert preview("out.png", *flags) == 0
+        assert len(rgb(tmp_path / "out.png")) == height
+    assert preview("out.html", "--at", "12") == 0
+    assert "shows frame 12" in capsys.readouterr().err
+    assert preview("out.png", "--at", "2,12") == 1
+    assert "is 96x64 yuv420p at frame 12, and not 64x48 yuv420p: a preview shows one size" in capsys.readouterr().err

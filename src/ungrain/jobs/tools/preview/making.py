@@ -28,6 +28,7 @@ from ungrain.jobs.tools.preview.sampling import Sample, most_different, sample_f
 from ungrain.jobs.tools.preview.variants import Variant, check_strength, control_variants, strength_variants
 from ungrain.runtime import Backend
 from ungrain.video.containers.excerpts import Excerpt, around_frame, around_time
+from ungrain.video.containers.source import OtherShape
 from ungrain.video.info import Source
 from ungrain.video.opening import is_stream, open_source
 from ungrain.video.options import InputOptions
@@ -60,13 +61,30 @@ class Preview:
 
 def write_preview(preview: Preview, get_backend: Callable[[], Backend], listener: Listener) -> list[int]:
     """Returns the numbers of the frames shown."""
+    try:
+        return _write(preview, get_backend, listener, is_after_change=False)
+    except _AfterChange:
+        return _write(preview, get_backend, listener, is_after_change=True)
+
+
+class _AfterChange(Exception):
+    """The first place has another size or format than the film's first frame."""
+
+
+def _write(
+    preview: Preview, get_backend: Callable[[], Backend], listener: Listener, *, is_after_change: bool
+) -> list[int]:
     with contextlib.ExitStack() as stack:
         source = stack.enter_context(open_source(preview.source, preview.reading))
+        options, asked, start = preview.options.in_frames(source.frame_of), preview.at, 0
+        if is_after_change:
+            numbers = [each.place if isinstance(each.place, int) else source.frame_at(each.place) for each in asked]
+            asked, start = [Position(str(number), number) for number in numbers], numbers[0]
+        source.select(start, start + 1, 0)  # so that reading on ends at a change of size, with no error
         if mask := mask_of(preview.options, source.info):
             mask.check_against(source)
         read = [*source.files(), *(mask.files if mask else ())]
         file = stack.enter_context(SideFile(preview.target, read, overwrite=preview.overwrite))
-        options = preview.options.in_frames(source.frame_of)
         layout = source.info.layout
         is_page = preview.target.suffix.lower() != ".png"
 
@@ -76,7 +94,7 @@ def write_preview(preview: Preview, get_backend: Callable[[], Backend], listener
             if not samples:
                 raise UngrainError(source.losses[0] if source.losses else f"{source.name} has no frames")
         limit = max(1, min(_MAX_CHOSEN, _MAX_PIXELS // (layout.width * layout.height)))
-        positions = preview.at or _chosen(samples, limit, source)
+        positions = asked or _chosen(samples, limit, source)
         variants = []
         if is_page:
             variants = strength_variants(preview.options, statistics.median(each.noise.sigma[0] for each in samples))
@@ -84,11 +102,17 @@ def write_preview(preview: Preview, get_backend: Callable[[], Backend], listener
         compared = [replace(each.options, zones=options.zones) for each in variants] or [options]
         radius = max(map(reach, compared)) + LOOP_RADIUS * is_page
 
-        listener.begin(get_backend(), len(positions))
         shown: dict[int, ShownFrame] = {}
         pairs: dict[int, tuple[Picture, Picture]] = {}
         for done, position in enumerate(positions, 1):
-            excerpt = _excerpt(source, position, radius)
+            try:
+                excerpt = _excerpt(source, position, radius)
+            except OtherShape as error:
+                if asked and done == 1 and not is_after_change:
+                    raise _AfterChange from None
+                raise UngrainError(f"{error}: a preview shows one size, so make one for each, with --at") from None
+            if done == 1:
+                listener.begin(get_backend(), len(positions))
             if is_page and excerpt.number not in shown:
                 pictures = render(excerpt, source.info, compared, get_backend)
                 zone = next((at for at, each in enumerate(options.zones, 1) if excerpt.number in each.numbers), None)

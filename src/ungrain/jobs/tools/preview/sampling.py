@@ -33,8 +33,9 @@ class Sample(NamedTuple):
 
 
 def sample_frames(source: Source, meter: Meter) -> list[Sample]:
+    """Of the whole film, or from a later frame on if the source has selected one."""
     length, found = source.estimate or 0, []
-    for index in range(_SAMPLES if length > _SHORT else 0):
+    for index in range(_SAMPLES if length > _SHORT and not source.first_usable else 0):
         seconds = (2 * index + 1) * length // (2 * _SAMPLES) / source.info.rate
         if excerpt := around_time(source, seconds, _SAMPLE_RADIUS, patient=False):
             number, first, frames = excerpt
@@ -44,15 +45,15 @@ def sample_frames(source: Source, meter: Meter) -> list[Sample]:
 
 
 def _from_the_start(source: Source, meter: Meter) -> Iterator[Sample]:
-    thumbnails = {}
+    thumbnails, first = {}, source.first_usable
 
     def frames() -> Iterator[Planes]:
-        for number, frame in enumerate(source.frames(0, _SHORT)):
+        for number, frame in enumerate(source.frames(first, first + _SHORT), first):
             thumbnails[number] = _thumbnail(frame.planes, source.info.layout)
             yield frame.planes
 
     cuts = 0
-    for noise in meter.run(frames()):
+    for noise in meter.run(frames(), first):
         cuts += not noise.continues
         yield Sample(noise, thumbnails.pop(noise.start), cuts)
 

@@ -96,7 +96,7 @@ class PassthroughStreams:
             self._mux(track.flush())
         if self._kind != "mxf" and not self._keeps_times:  # both muxers take chapters until the file is closed
             copy_chapters(self._input, self._output, window)
-        if self._heard and window.end is not None and not self._trimmed:
+        if self._kind == "mxf" and self._heard and window.end is not None and not self._trimmed:
             overhang = max(window.origin - self._heard[0], self._heard[1] - window.end)
             if overhang > _MAX_OVERHANG:
                 self._warn(
