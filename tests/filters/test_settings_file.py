@@ -134,3 +134,10 @@ def test_zones_in_time_are_checked_once_the_rate_is_known(load, frames, message)
     options = load(zone(f'"{frames}"'))
     with pytest.raises(OptionError, match=message):
         options.in_frames(AT_25)
+
+
+@pytest.mark.parametrize("word", ["True", "FALSE", "yes", "off"])
+def test_a_switch_that_is_spelled_another_way_is_told_how(tmp_path, word):
+    (tmp_path / "look.toml").write_text(f"dirt = {word}\n")
+    with pytest.raises(OptionError, match=r"line 1: .*true or false, in lower case"):
+        Options.from_keywords({"settings": tmp_path / "look.toml"})

@@ -85,6 +85,8 @@ class SettingsFile:
             return OptionError(f"{self._path} is not valid TOML: {message}")
         line = self._lines[int(place[1]) - 1].strip()[:80]
         advice = """text needs "straight quotes", a path with backslashes 'single' ones, and a decimal a point"""
+        if re.search(r"=\s*(true|false|yes|no|on|off)\s*(#|$)", line, re.IGNORECASE) and "Invalid value" in message:
+            advice = "a switch is true or false, in lower case"
         return OptionError(f"{self._path}, line {place[1]}: {message[: place.start()].lower()} in {line!r} ({advice})")
 
 
