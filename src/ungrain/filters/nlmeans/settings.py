@@ -8,7 +8,7 @@ from ungrain.filters.nlmeans.blend import Weights
 from ungrain.filters.options import Options
 from ungrain.filters.prefilters import Prefilter, parse_prefilter
 
-# From `python -m fitting.nlmeans`, on the clips anime, calendar and rafting.
+# Fitted by the search in `fitting.nlmeans`, on the clips anime, calendar and rafting.
 CLASSIC = Weights(sharpness=0.8, boost=2.5)
 HQ = Weights(sharpness=0.62, boost=1.8, falloff=0.16, moved_falloff=0.4, floor=2.4, tile_sharpness=0.7, tile_floor=2.0)
 
