@@ -59,6 +59,7 @@ def test_publishing_fills_every_table_of_the_page_and_can_be_repeated(results, t
 def test_the_chart_has_the_mean_score_of_whatever_has_a_speed(results, tmp_path):
     quality = tmp_path / "quality.json"
     scores = {"light": {"a": 40, "b": 42}, "heavy": {"a": 30, "b": 32}}
+    scores |= {"grain": scores["light"], "coded": scores["heavy"], "photo": {"a": 9}}  # not every peer has the last
     quality.write_text(json.dumps({"base": scores, "slow": scores}))
     results.add("base", measured(1000))
     results.add("NL-means HQ", measured(70))
