@@ -10,7 +10,7 @@ import torch
 from fitting.data.colour import Clip
 from fitting.gains.capture import Seen
 from ungrain.filters.analysis.noise_kernels import REGIONS
-from ungrain.filters.analysis.noise_model import CURVE_START, CURVE_STEP, MAP, SHARES_START
+from ungrain.filters.analysis.noise_model import CURVE, CURVE_START, CURVE_STEP, KNOTS, MAP
 from ungrain.filters.collaborative.aggregate import WINDOW
 
 _DCT = np.cos(np.outer(np.arange(8), np.arange(0.5, 8)) * np.pi / 8)
@@ -66,8 +66,8 @@ def cut(seen: Seen, clean: Clip, noisy: Clip, plane: int, size: int, random: np.
     if plane:
         means = noisy[0].reshape(frames, rows // 4, 8, columns // 4, 8).mean((2, 4))
         brightness = means[reference[:, 0], (reference[:, 1] + 3) >> 2, (reference[:, 2] + 3) >> 2]
-    knots = np.maximum(1 - np.abs(brightness[:, None] / CURVE_STEP - np.arange(SHARES_START - CURVE_START)), 0)
-    level = (models[:, CURVE_START:SHARES_START] * knots).sum(1)
+    knots = np.maximum(1 - np.abs(brightness[:, None] / CURVE_STEP - np.arange(KNOTS)), 0)
+    level = (models[:, CURVE] * knots).sum(1)
     by_row, by_column = (
         np.maximum(1 - np.abs((at[:, None] * REGIONS / size - 0.5).clip(0, REGIONS - 1) - np.arange(REGIONS)), 0)
         for at, size in ((reference[:, 1] + 4, rows), (reference[:, 2] + 4, columns))

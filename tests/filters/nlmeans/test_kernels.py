@@ -9,11 +9,11 @@ import pytest
 from tests.filters.nlmeans import plain
 from ungrain._format import Layout
 from ungrain.filters.analysis.matching import Point
+from ungrain.filters.analysis.noise_model import KNOTS
 from ungrain.filters.analysis.tracks import MEMBERS, group_index, member_word
 from ungrain.filters.core.launcher import Launcher
 from ungrain.filters.core.planes import BYTES, Samples, planes_of
 from ungrain.filters.core.rings import BORDER, Ring
-from ungrain.filters.nlmeans import blend
 from ungrain.filters.nlmeans.blend import Weights
 from ungrain.filters.nlmeans.padding import PaddedPlane
 from ungrain.filters.nlmeans.passes import Blender, Tracks, frame_table
@@ -102,10 +102,10 @@ def test_tracked_blend_follows_motion_brightness_and_confidence(backend, guided)
         groups[group_index(column, row, forward, 5, 2) + place] = np.uint32(word).astype(np.int32)
     levels = np.random.default_rng(1).integers(256, size=(3, 3, 5)).astype(np.uint8)
     tracks = Tracks(backend.to_device(groups), 5, 8, ring_of(backend, levels, Samples("uint8")))
-    curve = np.linspace(5, 8, blend.KNOTS)
+    curve = np.linspace(5, 8, KNOTS)
     weights = Weights(0.6, 2.0, falloff=0.1, moved_falloff=0.3, floor=1.2, tile_sharpness=0.4, tile_floor=2.0)
 
-    variance = np.kron(np.interp(levels[1], np.linspace(0, 256, blend.KNOTS), curve), np.ones((8, 8))) ** 2
+    variance = np.kron(np.interp(levels[1], np.linspace(0, 256, KNOTS), curve), np.ones((8, 8))) ** 2
     removed = np.minimum(tile_means((clip[1].astype(float) - guide[1]) ** 2) / variance, 1)
 
     def cost(distance, frame, down, across):

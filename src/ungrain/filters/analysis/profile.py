@@ -8,7 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ungrain._format import Layout
-from ungrain.filters.analysis.noise_model import CURVE_START, CURVE_STEP, SHARES, SHARES_START, overall_sigma
+from ungrain.filters.analysis.noise_model import (
+    CURVE,
+    CURVE_START,
+    CURVE_STEP,
+    SHARES,
+    overall_sigma,
+)
 from ungrain.filters.analysis.scene_stats import Scene
 
 _MAX_MOMENTS = 2048
@@ -44,7 +50,7 @@ class Profile:
 
     def add(self, scene: Scene) -> None:
         """Count a scene as one frame, at its start."""
-        sigma, curve = overall_sigma(scene.model), scene.model[:, CURVE_START:SHARES_START]
+        sigma, curve = overall_sigma(scene.model), scene.model[:, CURVE]
         shares = scene.model[:, SHARES]
         self._shares += shares
         self._by_brightness += shares * ((curve[:, 1:] + curve[:, :-1]) / 2) ** 2

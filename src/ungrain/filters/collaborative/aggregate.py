@@ -14,7 +14,7 @@ from ungrain.filters.core.launcher import Constants, Grid, Launcher
 from ungrain.filters.core.means import MeanChange, count_change, subtract_mean
 from ungrain.filters.core.pictures import Picture
 from ungrain.filters.core.planes import BYTES, Samples
-from ungrain.filters.core.rings import BORDER, PATCH, Frames, locate, scale_ratio, tiles, to_stored
+from ungrain.filters.core.rings import BORDER, PATCH, Frames, in_picture, locate, scale_ratio, tiles, to_stored
 from ungrain.lanes import Float, Int, Memory, Value
 
 _KAISER = np.kaiser(PATCH, 2.0)  # BM3D's aggregation window
@@ -114,7 +114,7 @@ def resolve(
     values = [lanes.fma(move, step, each.to_float() * gain) for each, move in zip(before, moves, strict=True)]
     target.store_patch(target.index(frame, x, y), [to_stored(value, estimate_element) for value in values])
     if last:
-        changed = [(y + dy < height) & (x + lanes.lane() < width) & (move != 0.0) for dy, move in enumerate(moves)]
+        changed = [inside & (move != 0.0) for inside, move in zip(in_picture(x, y, width, height), moves, strict=True)]
         count_change(extra, frame, row, height, changed, moves)
     else:
         small = Frames(extra, extra_descriptor)

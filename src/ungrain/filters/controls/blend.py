@@ -9,8 +9,8 @@ import numpy as np
 
 from ungrain import lanes
 from ungrain.filters.analysis.analysis import Analysis
-from ungrain.filters.analysis.noise_model import CURVE_STEP
-from ungrain.filters.controls.strengths import KNOTS, Strengths, share_removed
+from ungrain.filters.analysis.noise_model import CURVE_STEP, KNOTS
+from ungrain.filters.controls.strengths import Strengths, share_removed
 from ungrain.filters.controls.subsampling import LUMA_MARGIN, luma_rows, mean_beneath
 from ungrain.filters.core.launcher import Grid, Launcher
 from ungrain.filters.core.pictures import Picture

@@ -12,11 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ungrain.filters.analysis.noise import Noise
-from ungrain.filters.analysis.noise_model import CURVE_START, CURVE_STEP, SHARES_START, overall_sigma
+from ungrain.filters.analysis.noise_model import CURVE_STEP, KNOTS, overall_sigma
 from ungrain.filters.core.planes import Plane
 from ungrain.filters.options import Options
 
-KNOTS = SHARES_START - CURVE_START  # r is a curve over brightness, with the knots of the noise's curve
 Curves: TypeAlias = NDArray[np.float64]  # by plane and knot
 
 # In 8-bit units, set by hand: about a fifth of the video range at each end, and a quarter to fade over.

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ungrain.filters.analysis.analysis import Analysis
-from ungrain.filters.analysis.noise_model import CURVE_START, SHARES_START, overall_sigma, white
+from ungrain.filters.analysis.noise_model import CURVE, overall_sigma, white
 from ungrain.filters.collaborative.passes import CollaborativePass
 from ungrain.filters.collaborative.presets import PRESET_TABLE, Preset
 from ungrain.filters.controls.strengths import Curves, Strengths
@@ -81,5 +81,5 @@ class StrongerPass(CollaborativePass):
         for model, frame in zip(models, frames, strict=True):
             if self._is_white:  # as --sigma says that it is
                 model[:] = white(overall_sigma(model).tolist())
-            model[:, CURVE_START:SHARES_START] *= np.maximum(self._excess[frame], _MIN_FACTOR)
+            model[:, CURVE] *= np.maximum(self._excess[frame], _MIN_FACTOR)
         return models

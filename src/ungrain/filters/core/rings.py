@@ -123,6 +123,11 @@ def locate(top: Value, columns: Value, count: Value, *, frames_first: bool = Fal
     return (second, row + top, first) if frames_first else (first, row + top, second)
 
 
+def in_picture(x: Value, y: Value, width: Value, height: Value) -> list[Value]:
+    """For each row of the tile at (x, y): which pixels lie within the picture."""
+    return [(y + dy < height) & (x + lanes.lane() < width) for dy in range(PATCH)]
+
+
 def mirrored(position: Value, length: Value) -> Value:
     """The place inside the picture whose sample stands at this place in a border."""
     inside = lanes.maximum(position, -1 - position)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ungrain import lanes
 from ungrain.filters.collaborative.aggregate import in_flat_run
 from ungrain.filters.core.bands import total
-from ungrain.filters.core.rings import PATCH, Frames, locate, scale_ratio, to_stored
+from ungrain.filters.core.rings import PATCH, Frames, in_picture, locate, scale_ratio, to_stored
 from ungrain.filters.neural.tensors import CORRECTION_UNIT, MIDDLE
 from ungrain.filters.neural.weights import OUTPUT_CHANNELS
 from ungrain.lanes import LANES, Float, Int, Memory, Value
@@ -90,7 +90,7 @@ def add_correction(
     gain, at = shares[frame] * CORRECTION_UNIT / refined_scale, target.index(frame, x, y)
     moves = [correction(dy) * gain for dy in range(PATCH)]
     removed = [
-        lanes.where((y + dy < height) & (x + lane < width), before[dy] - guessed[dy], 0.0) for dy in range(PATCH)
+        lanes.where(inside, before[dy] - guessed[dy], 0.0) for dy, inside in enumerate(in_picture(x, y, width, height))
     ]
     along, energy = (
         lanes.sum_across(total([a * b for a, b in zip(each, removed, strict=True)])) for each in (moves, removed)

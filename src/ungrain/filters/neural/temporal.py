@@ -12,7 +12,7 @@ from ungrain.filters.core.bands import total
 from ungrain.filters.core.launcher import Grid, Launcher
 from ungrain.filters.core.means import MeanChange, count_change, subtract_mean
 from ungrain.filters.core.pictures import Picture
-from ungrain.filters.core.rings import PATCH, Frames, locate, scale_ratio, tiles, to_stored
+from ungrain.filters.core.rings import PATCH, Frames, in_picture, locate, scale_ratio, tiles, to_stored
 from ungrain.filters.core.stage import Read, Stage, Step, widened
 from ungrain.lanes import Float, Int, Memory
 
@@ -48,7 +48,7 @@ def average_over_time(
     column, row, frame = locate(top, columns, count, frames_first=True)
     x, y, words = column * PATCH, row * PATCH, spans.view("int32")
     source, clean = Frames(noisy, noisy_descriptor, noisy_element), Frames(refined, refined_descriptor, element)
-    inside = [(y + dy < height) & (x + lanes.lane() < width) for dy in range(PATCH)]
+    inside = in_picture(x, y, width, height)
     own, gain = [each.to_float() for each in clean.patch(clean.index(frame, x, y))], scale_ratio(noisy_scale, scale)
     removed = [
         lanes.where(counts, after - before.to_float() * gain, 0.0)

@@ -12,13 +12,12 @@ from typing import NamedTuple, TypeVar
 
 from ungrain import lanes
 from ungrain.filters.analysis.matching import Point
-from ungrain.filters.analysis.noise_model import CURVE_START, MODEL_FLOATS, SHARES_START, local_sigma
+from ungrain.filters.analysis.noise_model import CURVE_START, MODEL_FLOATS, local_sigma
 from ungrain.filters.analysis.tracks import MAX_RADIUS, group_index, members_of
 from ungrain.filters.core.bands import total
 from ungrain.filters.core.rings import PATCH, Frames, locate, to_stored
 from ungrain.lanes import LANES, Float, Int, Memory, Value, Variable
 
-KNOTS = SHARES_START - CURVE_START
 # A frame's row of the table: a noise model whose spectrum is unused, the number of frames that it draws on, and
 # their distances from it, in order, then its own place among them.
 COUNT, DISTANCES = MODEL_FLOATS, MODEL_FLOATS + 1
