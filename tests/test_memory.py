@@ -43,8 +43,9 @@ def test_a_tight_limit_gives_the_output_or_one_line(tmp_path, limit):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
-@pytest.mark.parametrize("limit", [400_000, 700_000])
-def test_the_library_names_a_tight_limit_and_does_not_blame_the_input(tmp_path, limit):
+@pytest.mark.parametrize("limit", [400_000, 620_000, 700_000])
+def test_the_library_names_a_tight_limit_and_does_not_blame_the_input(tmp_path, monkeypatch, limit):
+    monkeypatch.setenv("UNGRAIN_CACHE", str(tmp_path / "cache"))  # an empty one, since compiling takes memory too
     program = (
         "import sys, ungrain\n"
         "try: ungrain.denoise_file(*sys.argv[1:], preset='veryfast', accelerators='cpu')\n"
@@ -52,7 +53,7 @@ def test_the_library_names_a_tight_limit_and_does_not_blame_the_input(tmp_path, 
     )
     words = [sys.executable, "-c", program, make(tmp_path / "in.mp4", 3), tmp_path / "out.mkv"]
     command = ["sh", "-c", f'ulimit -v {limit}; OPENBLAS_NUM_THREADS=1 exec "$@"', "sh", *words]
-    said = subprocess.run(command, capture_output=True, text=True).stdout
+    said = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert "damaged" not in said
     assert "ulimit -v" in said or (tmp_path / "out.mkv").exists()
 

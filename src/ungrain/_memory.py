@@ -63,8 +63,12 @@ def available_memory(root: Path = Path("/")) -> int | None:
     return min(limits, default=None)
 
 
+def has_memory_limit() -> bool:
+    return bool(_limits())
+
+
 def prepare_for_limits() -> None:
-    """Refuse a hopeless `ulimit`, and make the most of any other. For a process of our own, before NumPy loads."""
+    """Refuse a hopeless `ulimit`, and make the most of any other. Call it before threads start and NumPy loads."""
     limits = _limits()
     for kind, limit in limits.items():
         if limit < _MIN_LIMITS[kind]:

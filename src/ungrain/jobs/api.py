@@ -10,6 +10,7 @@ from typing import Any
 
 from ungrain._device_spec import DeviceSpec
 from ungrain._errors import OptionError
+from ungrain._memory import prepare_for_limits
 from ungrain.jobs.output import hidden_beside, remove_folder
 from ungrain.jobs.report import reported
 from ungrain.jobs.result import JobResult
@@ -62,6 +63,7 @@ def denoise_file(
     keywords = {name: value for name, value in locals().items() if name not in _NOT_OF_THE_JOB}
     job = Job.from_keywords(source, target, **keywords, **options)
     check_switches(resume=resume)
+    prepare_for_limits()
     with open_pool(DeviceSpec.of(accelerators, device), cluster) as pool:
         return reported(report, job, lambda: dispatch_job(job, pool, Listener(), resume=resume))
 

@@ -21,6 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ungrain._host import python_interpreter, usable_cores
+from ungrain._memory import has_memory_limit
 from ungrain.lanes import LANES, Trace
 from ungrain.lanes.internal import Kind, print_llvm
 from ungrain.runtime._backend import Argument, Backend, Buffer, Event, Finished, Program
@@ -138,7 +139,9 @@ class CpuBackend(Backend):
 
     def _build(self, source: str) -> bytes:
         processor = self._model, self._features.flatten()
-        if self.threads >= _CORES_TO_SPARE and len(source) > _WORTH_A_PROCESS and (python := python_interpreter()):
+        is_faster = self.threads >= _CORES_TO_SPARE and len(source) > _WORTH_A_PROCESS
+        # LLVM aborts a process that runs out of memory, and a child has the whole of a `ulimit` to itself.
+        if (is_faster or has_memory_limit()) and (python := python_interpreter()):
             command = [python, "-P", llvm_compiler.__file__, str(Path(llvm.__file__).parents[2]), *processor]
             flags = getattr(subprocess, "CREATE_NO_WINDOW", 0)
             with contextlib.suppress(OSError, subprocess.CalledProcessError):  # a real fault comes again below
