@@ -24,8 +24,9 @@ from ungrain.jobs.workers.pool import Emit
 from ungrain.jobs.workers.processes import Processes
 from ungrain.runtime import Accelerator, Backend, DeviceInfo
 
-# Devices round differently, which moves a few samples by one level. This allows that in one sample of 15.
-MIN_PSNR = 60.0
+# Devices round differently, which moves a few samples by one level: a sound H200 scores 60 to 61. This allows that
+# in one sample of 8.
+MIN_PSNR = 57.0
 _FRAMES = 10
 _SPEED_SIZES = ((120, 68), (240, 136), (480, 270), (960, 540), (1920, 1080))
 _SPEED_FRAMES = 64
