@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ungrain.filters.analysis.noise_kernels import BRIGHTNESS_BINS, RESULT, SUMS
-from ungrain.filters.analysis.noise_model import CURVE_START, SHARES_START, fit, overall_sigma
+from ungrain.filters.analysis.noise_model import CURVE_START, RADII, SHARES_START, fit, overall_sigma
 
 LEVELS = np.arange(BRIGHTNESS_BINS)
 
@@ -28,6 +28,17 @@ def test_white_noise_comes_from_the_temporal_estimator_whatever_one_frame_shows(
     assert bands == pytest.approx(1, abs=0.01)
     assert curve == pytest.approx(5, abs=0.01)
     assert sigma == pytest.approx(5, abs=0.01)
+
+
+def test_white_offsets_that_stay_put_are_read_as_noise():
+    assert fitted(sums(25), sums(25 + 9))[2] == pytest.approx(34**0.5, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("noise", "still"), [(25, 9 * (7 / (RADII + 0.5)) ** 3), (25, 40), (1, 0.4)], ids=["rising", "strong", "faint"]
+)
+def test_other_detail_that_stays_put_is_picture(noise, still):
+    assert fitted(sums(noise), sums(noise + still))[2] == pytest.approx(noise**0.5, rel=0.01)
 
 
 def test_the_spectrum_and_the_curve_are_told_apart():

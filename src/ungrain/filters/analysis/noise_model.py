@@ -38,6 +38,8 @@ _BENDS = np.diff(_SLOPES, axis=0)
 _ROUGHNESS = 0.002 * _SLOPES.T @ _SLOPES + 0.01 * _BENDS.T @ _BENDS
 BINS_TO_KNOTS = (np.vstack([_IDENTITY[:1], _IDENTITY]) + np.vstack([_IDENTITY, _IDENTITY[-1:]])).T / 2
 _RINGS = np.stack([abs(RADII - middle) < half for middle, half in ((1.2, 0.3), (2.2, 0.7), (4.05, 0.55))])
+_HIGH_AND_MIDDLE = np.stack([each / each.sum() for each in (RADII > 6, abs(RADII - 3.5) < 1.2)], 1)
+_FIXED_WEIGHT = 2.0  # of a fixed pattern's variance, since averaging over time removes none of it
 _ENDS = np.stack([each / each.sum() for each in (RADII < 1.5, RADII > 6.5)], 1)
 
 
@@ -131,6 +133,24 @@ def _codec_allowance(spectrum: NDArray[Any], sigma: NDArray[Any]) -> NDArray[Any
     return allowance
 
 
+def _fixed_pattern(sums: NDArray[np.float32], counts: NDArray[Any]) -> NDArray[Any]:
+    """Each plane's variance of pixel offsets that stay put, as a share of the temporal variance in its highest bands.
+
+    One frame holds them and the tracks' changes do not. That is true of texture too, but the offsets are white, and
+    texture rises toward the middle bands. What is stronger than the noise, or lies under faint noise, is picture.
+    """
+    bands = (sums[:, :, :, 1] / (sums[:, :, :, 0].astype(np.float64) + _TINY)) @ _HIGH_AND_MIDDLE
+    temporal, spatial = bands.transpose(1, 3, 0, 2)
+    high, middle = (spatial - temporal) / (temporal[0] + _TINY)
+    white = (high - 0.3 * np.maximum(middle - high, 0)) * np.interp(temporal[0], (2, 6), (0, 1))
+    # The median over brightness, since in uneven noise the two estimators may read different parts of the frame.
+    # NumPy's weighted quantile would take a third of the whole fit's time.
+    below = ((white[:, None] <= white[..., None]) * counts[:, None]).sum(2)
+    median = np.where(2 * below >= counts.sum(1, keepdims=True), white, np.inf).min(1)
+    share: NDArray[Any] = np.interp(median, (0.05, 0.65, 1.2), (0, 0.6, 0))
+    return share
+
+
 def fit(results: NDArray[np.float32], chroma: NDArray[np.bool_]) -> NDArray[np.float32]:
     """The planes' models from the kernels' results, of shape (planes, estimators, RESULT), summed over measurements.
 
@@ -151,6 +171,9 @@ def fit(results: NDArray[np.float32], chroma: NDArray[np.bool_]) -> NDArray[np.f
     variance[..., 0] = np.where(in_frame, beside, np.minimum(variance[..., 0], most))
     if in_frame.any():
         variance[in_frame] = _without_texture(variance[in_frame], chroma[in_frame.nonzero()[0]])
+    tracked = variance @ _HIGH_AND_MIDDLE[:, 0] * ~in_frame
+    fixed = (_FIXED_WEIGHT * _fixed_pattern(sums, count * ~in_frame)[:, None] * tracked)[..., None]
+    variance, texture = variance + fixed, texture + fixed
     level = variance.mean(2)
 
     # Where even the flattest groups hold more than their variance samples, texture or motion is in those too.
