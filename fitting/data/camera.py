@@ -17,18 +17,21 @@ class Camera:
         self._draws = draws
         self._gamma, self._toe = draws.uniform(1.9, 2.6), draws.log_uniform(0.001, 0.03)
         self._balance = np.array([draws.uniform(1.3, 2.6), 1, draws.uniform(1.2, 2.6)], np.float32)
-        saturation = draws.uniform(1, 1.8)
+        saturation = draws.uniform(1, 2.1)
         self._matrix = (saturation * np.eye(3) + (1 - saturation) * np.array([0.28, 0.5, 0.22])) * self._balance
-        self._shot = draws.log_uniform(4e-4, 3e-2)  # variance at white, of which full scale is 1
+        self._shot = draws.log_uniform(5e-4, 4e-2)  # variance at white, of which full scale is 1
         self._read = self._shot * draws.log_uniform(1e-3, 5e-2)
         self._demosaicer = draws.pick(_DEMOSAICERS)
-        self._chroma_blur = draws.pick((0.0, draws.log_uniform(0.7, 5)), (1, 4))
-        self._coring = draws.pick((0.0, draws.uniform(0.3, 1)), (3, 2))
+        self._chroma_blur = draws.pick((0.0, draws.log_uniform(0.7, 5)), (1, 3))
+        self._denoises = draws.chance(0.65)
+        self._coring = draws.pick((0.0, draws.uniform(0.3, 1)), (1, 1))
         self._coring_blur = draws.uniform(0.6, 1.6)
-        self._speckle = draws.pick((0.0, draws.uniform(0.3, 1.5)), (3, 1))  # deviations that its denoiser takes off
+        self._speckle = draws.pick((0.0, draws.uniform(0.3, 1.5)), (7, 3))  # deviations that its denoiser takes off
         self._chroma_gain = draws.pick((1.0, draws.log_uniform(0.15, 1)), (3, 2))
         self._sharpening = draws.pick((0.0, draws.uniform(0.2, 1.5)), (1, 2))
         self._sharpening_blur = draws.uniform(0.7, 2)
+        self._streak = draws.pick((0.0, draws.uniform(0.6, 1.8)), (5, 3))  # pixels
+        self._flatness = draws.pick((0.0, draws.log_uniform(0.6, 2.5)), (1, 1))  # noise variances that count as flat
 
     def noise(self, rgb: Array) -> Clip:
         """What the sensor's noise changes in the developed picture. The frames are developed as one tall picture."""
@@ -39,16 +42,46 @@ class Camera:
             mosaic[site], gains[site] = pixels[..., channel][site], self._balance[channel]
         raw = (mosaic / 255) ** self._gamma / gains
         noisy = raw + np.sqrt(self._shot * raw + self._read) * self._draws.normal(*raw.shape)
-        luma, *chroma = planes_of(cv2.transform(self._developed(noisy) - self._developed(raw), TO_YCC * 255))
-        # The camera's own denoiser takes fine noise and leaves coarse, and its sharpening then raises what is left.
-        luma = luma + self._coring * (blurred(luma, self._coring_blur) - luma)
-        if self._speckle:  # a soft threshold, which leaves only the peaks
-            fine = luma - blurred(luma, self._coring_blur)
-            threshold = self._speckle * blurred(abs(fine), 8)
-            luma = luma - 0.8 * np.clip(fine, -threshold, threshold)
+        developed, expected = self._developed(noisy), self._developed(raw)
+        if self._denoises:
+            # Clipping and gamma make noise shift the colours, and a denoiser then hides by how much. A network that
+            # guessed would regrade real footage, so the shift is taken out. Noise of the opposite sign tells it.
+            expected += blurred((developed + self._developed(2 * raw - noisy)) / 2 - expected, 2)
+        luma, *chroma = planes_of(cv2.transform(developed - expected, TO_YCC * 255))
+        if self._denoises:
+            luma = self._denoised(pixels[..., 1], luma)
         luma = luma + self._sharpening * (luma - blurred(luma, self._sharpening_blur))
         planes = [luma, *(self._chroma_gain * blurred(each, self._chroma_blur) for each in chroma)]
         return [each.reshape(frames, side, side) for each in planes]
+
+    def _denoised(self, picture: Array, noise: Array) -> Array:
+        """The camera's own denoiser takes fine noise and leaves coarse."""
+        if self._streak:
+            noise = self._along_edges(picture, noise)
+        if self._flatness:
+            noise = self._smoothed_where_flat(picture, noise)
+        noise = noise + self._coring * (blurred(noise, self._coring_blur) - noise)
+        if self._speckle:  # a soft threshold, which leaves only the peaks
+            fine = noise - blurred(noise, self._coring_blur)
+            threshold = self._speckle * blurred(abs(fine), 8)
+            noise = noise - 0.8 * np.clip(fine, -threshold, threshold)
+        return noise
+
+    def _along_edges(self, picture: Array, noise: Array) -> Array:
+        """Edge-directed interpolation. Where there is no edge the noise picks the direction, and becomes a maze."""
+        noisy, window = picture + noise, (self._draws.pick((3, 5)),) * 2
+        across, down = (cv2.blur(abs(cv2.Sobel(noisy, -1, dx, 1 - dx, ksize=1)), window) for dx in (1, 0))
+        streaks: Array = np.where(across < down, blurred(noise, self._streak, 0.2), blurred(noise, 0.2, self._streak))
+        return streaks
+
+    def _smoothed_where_flat(self, picture: Array, noise: Array) -> Array:
+        """A Lee filter, which leaves the noise at edges, in texture, and in patches where it happened to be strong."""
+        blur, window = self._draws.uniform(0.8, 2.2), (self._draws.pick((3, 5, 7)),) * 2
+        fine = noise - blurred(noise, blur)
+        variance = cv2.blur((picture - blurred(picture, blur) + fine) ** 2, window)
+        taken = np.minimum(self._flatness * cv2.blur(fine**2, (17, 17)) / (abs(variance) + 1e-6), 1)
+        smoothed: Array = noise - self._draws.uniform(0.4, 0.9) * taken * fine
+        return smoothed
 
     def _developed(self, raw: Array) -> Array:
         codes = np.clip(raw * _WHITE + (_BLACK + 0.5), 0, 65535).astype(np.uint16)

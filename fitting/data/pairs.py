@@ -12,7 +12,7 @@ from fitting.data.codecs import compressed
 from fitting.data.colour import Clip, resized, to_bytes, to_rgb, to_ycc
 from fitting.data.draws import Array, Draws
 from fitting.data.pictures import Material, write_text
-from fitting.data.scenes import in_low_light, scene, star_field
+from fitting.data.scenes import in_low_light, scene, star_field, with_soft_chroma
 from ungrain._format import Layout
 
 SIDE, FRAMES = 256, 14
@@ -46,14 +46,14 @@ def _noise(kind: str, rgb: Array, clean: Clip, draws: Draws) -> Clip:
     if kind == "none":
         return [np.zeros_like(plane) for plane in clean]
     added = noise.sensor(rgb, clean, draws) if kind == "sensor" else getattr(noise, kind)(clean, draws)
-    if kind != "white" and draws.chance(0.4):
+    if kind != "white" and draws.chance(0.25):
         noise.vary_in_clumps(added, draws)
     if draws.chance({"white": 0, "grain": 0.1, "sensor": 0.35}[kind]):
         memory = draws.uniform(0.2, 0.9)
         added = [noise.linger(plane, memory) for plane in added]
     if draws.chance(0.05 if kind == "white" else 0.2):
         noise.add_blotches(added, draws)
-    if draws.chance(0.4 if kind == "white" else 0.1):
+    if draws.chance(0.55 if kind == "white" else 0.12):
         noise.add_patterns(added, draws)
     if draws.chance(0.3 if kind == "sensor" else 0.2):
         noise.vary_by_place(added, draws)
@@ -79,21 +79,23 @@ def _add_overlays(clips: tuple[Clip, Clip], draws: Draws) -> None:
 
 def pair(material: Material, side: int, draws: Draws) -> Pair:
     """Any format, and any noise."""
-    frames = draws.pick((1, 2, 4, FRAMES), (64, 1, 1, 34))  # a still gives one sample, and a clip several
+    frames = draws.pick((1, 2, 4, FRAMES), (72, 0.7, 0.7, 27))  # a still gives one sample, and a clip several
     still = frames == 1
-    colour = draws.pick(("yuv", "rgb", "gray"), (62, 33, 5) if still else (89, 6, 5))
-    starry = draws.chance(0.01 if still else 0.035)  # uncompressed, or few faint stars would be left to keep
-    shares = (7, 1, 2, 0) if starry else (12, 22, 63, 3) if still else (18, 38, 35, 9)
+    colour = draws.pick(("yuv", "rgb", "gray"), (55, 40, 5) if still else (89, 6, 5))
+    starry = draws.chance(0.01 if still else 0.07)  # uncompressed, or few faint stars would be left to keep
+    shares = (7, 1, 2, 0) if starry else (12, 22, 63, 3) if still else (19, 38, 35, 8)
     kind = draws.pick(("white", "grain", "sensor", "none"), shares)
-    coding = {"white": 0.08, "grain": 0.55, "sensor": 0.45 if still else 0.72, "none": 0}
+    coding = {"white": 0.08, "grain": 0.6, "sensor": 0.45 if still else 0.72, "none": 0}
     coded = not starry and draws.chance(coding[kind])
     enlarged = kind != "none" and draws.chance(0.12)
     source_side = max(64, int(side / draws.uniform(1.15, 2.2)) // 8 * 8) if enlarged else side
 
     rgb = star_field(frames, source_side, draws) if starry else scene(material, frames, source_side, draws)
-    if not starry and draws.chance({"sensor": 0.4, "grain": 0.3}.get(kind, 0)):
+    if not starry and draws.chance({"sensor": 0.3, "grain": 0.18}.get(kind, 0)):
         rgb = in_low_light(rgb, draws)
     clean = to_ycc(rgb)
+    if draws.chance(0.4):
+        clean = with_soft_chroma(clean, draws)
     if colour != "rgb" or (coded and not (still and draws.chance(0.4))):
         clean = _subsampled(clean)
     noisy = [plane + added for plane, added in zip(clean, _noise(kind, rgb, clean, draws), strict=True)]

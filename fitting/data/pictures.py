@@ -84,7 +84,7 @@ def _cartoon(draws: Draws) -> Array:
 
 def night_sky(draws: Draws) -> Array:
     """Points of light, which a denoiser is apt to take for noise."""
-    side, blur = 2 * _CANVAS, draws.uniform(1.1, 2.4)
+    side, blur = 2 * _CANVAS, draws.log_uniform(1, 2.2)
     stars = np.zeros((side, side), np.float32)
     count = int(draws.log_uniform(300, 8000))
     heights = draws.log_uniform(12, 60) * np.exp(draws.uniform(0.2, 0.7) * draws.normal(count))

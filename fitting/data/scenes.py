@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
+from fitting.data.colour import Clip
 from fitting.data.draws import Array, Draws, blurred
 from fitting.data.pictures import Material, night_sky
 
@@ -22,7 +23,7 @@ def _graded(picture: Array, draws: Draws) -> Array:
         offset = (1 - gain) * draws.uniform(60, 130)
     elif draws.chance(0.3):  # low light, or the flat look of log footage
         gain, offset = draws.uniform(0.2, 0.7), draws.pick((0.0, draws.uniform(0, 70)))
-    saturation = 0.0 if draws.chance(0.04) else draws.uniform(0.6, 1.4)
+    saturation = draws.pick((0.0, draws.uniform(0.6, 1.4), draws.uniform(1.4, 2.5)), (4, 86, 10))
     matrix = saturation * np.eye(3) + (1 - saturation) / 3
     if draws.chance(0.25):
         matrix = matrix[draws.generator.permutation(3)] * (1 + 0.08 * draws.normal(3, 1))
@@ -128,7 +129,7 @@ def _add_events(clip: Array, draws: Draws) -> None:
                 speck += draws.pick((1, 1, -1)) * draws.uniform(40, 150)
 
 
-def uneventful_scene(material: Material, frames: int, side: int, draws: Draws, filmed_share: float = 0.12) -> Array:
+def uneventful_scene(material: Material, frames: int, side: int, draws: Draws, filmed_share: float = 0.06) -> Array:
     """Like `scene`, but unclipped, and with nothing that `--dirt` or `--deflicker` would remove."""
     filmed = [clip for clip in material.clips if len(clip) >= frames > 1]
     if filmed and draws.chance(filmed_share):
@@ -137,9 +138,15 @@ def uneventful_scene(material: Material, frames: int, side: int, draws: Draws, f
 
 
 def in_low_light(clip: Array, draws: Draws) -> Array:
-    """Dim and soft, as through an open lens. Real footage of that kind has next to no faint, fine texture."""
-    gain, blur = draws.uniform(0.25, 0.8), draws.uniform(0.6, 2)
+    """Dim and soft, as through an open lens. Some are all but blank, so that a peak of noise is not always a star."""
+    gain, blur = draws.uniform(0.25, 0.8), draws.pick((draws.uniform(0.6, 2), draws.uniform(3, 9)), (3, 1))
     return np.stack([gain * blurred(frame, blur) for frame in clip]) + draws.uniform(0, 25)
+
+
+def with_soft_chroma(clip: Clip, draws: Draws) -> Clip:
+    """A camera's colour has less detail than that of a photograph that has been shrunk."""
+    blur = draws.uniform(0.7, 2.5)
+    return [clip[0], *(np.stack([blurred(frame, blur) for frame in plane]) for plane in clip[1:])]
 
 
 def star_field(frames: int, side: int, draws: Draws) -> Array:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool2d
 
 from fitting.network.muon import Muon
 from fitting.network.pool import TARGETS
@@ -17,7 +18,8 @@ from ungrain.filters.neural.weights import Shape
 _MUON_RATE, _ADAM_RATE, _DECAY = 0.005, 0.001, 0.02
 _FINE_TUNING_RATE = 4e-5  # of Adam. Muon takes steps of full size even from the noisy gradient of a small batch.
 _ERROR_FLOOR = 0.7  # squared 8-bit steps: keeps a clean crop from outweighing all others
-_MEAN_WEIGHT = 3.0  # of the error in a crop's mean, which costs little PSNR but would show as flicker
+_MEAN_WEIGHT = 4.0  # of the error in local means, which costs little PSNR but would show as flicker or a tint
+_MEAN_SIDE = 16  # samples, at half size
 _LINE_WEIGHT = 4.0  # likewise in the means of its columns and rows, which would show as stripes
 _LOSS_SCALE = 1024.0  # keeps half-float gradients normal. Neither optimiser's step depends on it.
 
@@ -54,7 +56,7 @@ def _loss(found: Tensor, wanted: Tensor, taught: Tensor, share: Tensor) -> Tenso
     """
     weights = 1 / (_plane_errors(found - wanted).detach() + _ERROR_FLOOR)
     errors = found - torch.lerp(wanted, taught, share)
-    squares = _plane_errors(errors) + _MEAN_WEIGHT * _plane_errors(errors.mean((2, 3), keepdim=True))
+    squares = _plane_errors(errors) + _MEAN_WEIGHT * _plane_errors(avg_pool2d(errors, _MEAN_SIDE))
     squares = squares + _LINE_WEIGHT * _line_errors(errors)
     return _weighted(squares * weights).mean() * _LOSS_SCALE
 
@@ -80,10 +82,10 @@ class Learner:
         self._loss = torch.compile(_loss, dynamic=False, disable=not on_gpu)
 
     def start_from(self, path: Path) -> None:
-        trained = UNet.load(path)
-        if trained.shape != self.network.shape:
-            raise SystemExit(f"{path} is a {trained.shape}, and cannot start a {self.network.shape}")
-        self.network.load_state_dict(trained.state_dict())
+        try:
+            self.network.take_over(UNet.load(path))
+        except ValueError as error:
+            raise SystemExit(f"{path}: {error}") from None
 
     def set_rate(self, share: float) -> None:
         self._rates[0].fill_(share * _MUON_RATE)

@@ -24,8 +24,8 @@ from ungrain.filters.transfer.unpack import Unpack
 from ungrain.runtime import open_backend
 
 # Every network sees what each of these presets' passes leave: the two that precede one, and a weaker for variety.
-_PRESETS = {"veryfast": 10, "fast": 70, "slow": 20}
-_FRAMES_KEPT = 7
+_PRESETS = {"veryfast": 3, "fast": 80, "slow": 17}
+_FRAMES_KEPT = 9
 _JITTER = 0.06  # of the inputs that describe the noise, or a network would learn each simulator's exact spectrum
 
 

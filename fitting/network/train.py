@@ -36,8 +36,8 @@ class Recipe:
     start_from: Path | None = None  # a folder of weights to train further
     fine_tuning: bool = False  # with Adam alone, at a low rate
     side: int = SIDE
-    crop: int = 160
-    batch: int = 48
+    crop: int = 208
+    batch: int = 28
     held_out: int = 200  # clips for validation
 
 

@@ -13,7 +13,7 @@ from ungrain.filters.neural.weights import INPUT_CHANNELS, OUTPUT_CHANNELS, Shap
 SIZES = {
     "tiny": Shape((16, 32, 48, 64), encoder=(1, 1, 1, 1), decoder=(1, 0, 0)),
     "small": Shape((32, 64, 96, 128), encoder=(1, 1, 1, 1), decoder=(1, 1, 0)),
-    "large": Shape((64, 96, 160, 192), encoder=(2, 2, 1, 2), decoder=(2, 2, 1)),
+    "large": Shape((64, 96, 160, 192), encoder=(3, 3, 2, 2), decoder=(3, 3, 2)),
 }
 
 
@@ -56,6 +56,18 @@ class UNet(nn.Module):
         for level in reversed(range(len(skips))):
             x = self.decoder[level](self.up[level](x) + skips[level])
         return self.head(x)
+
+    @torch.no_grad()
+    def take_over(self, trained: UNet) -> None:
+        """Compute what `trained` does. It may have fewer blocks: the others then start out adding nothing."""
+        own, given = self.state_dict(), trained.state_dict()
+        if trained.shape.widths != self.shape.widths or not given.keys() <= own.keys():
+            raise ValueError(f"a {trained.shape} cannot start a {self.shape}")
+        for name, each in own.items():
+            if name in given:
+                each.copy_(given[name])
+            elif ".second." in name:
+                each.zero_()
 
     def weights(self) -> Weights:
         return Weights(self.shape, {name: each.half().cpu().numpy() for name, each in self.state_dict().items()})

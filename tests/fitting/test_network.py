@@ -43,7 +43,7 @@ def test_a_sample_asks_for_the_correction_that_makes_the_estimate_clean(pictures
     monkeypatch.setattr("fitting.network.samples._PRESETS", {"veryfast": 1})
     material, _ = Material.read(pictures)
     made = (pair(material, 64, Draws(seed)) for seed in range(999))
-    example = next(each for each in made if each.layout.color == colour and each.layout.bits == 8)
+    example = next(each for each in made if (each.layout.color, each.layout.bits, each.kind) == (colour, 8, "white"))
     inputs, wanted = split(
         torch.from_numpy(samples_of(example._replace(clean=[x.astype(np.float32) for x in example.noisy]), Draws(0)))
     )
@@ -105,6 +105,19 @@ def test_the_command_trains_and_goes_on_from_its_checkpoint(pictures, tmp_path, 
     assert (early[-1], late) == (6, [7, 8, 9])
     assert 0 < np.abs(second - first).mean() < 0.2 * np.abs(first).mean()
     assert np.abs(first - shipped("tiny").arrays["encoder.1.0.first.weight"]).mean() < 0.2 * np.abs(first).mean()
+
+
+def test_a_deeper_network_starts_out_as_the_trained_one():
+    torch = pytest.importorskip("torch")
+    from fitting.network.unet import SIZES, UNet
+
+    trained, inputs = UNet.load(FOLDER / "tiny.npz"), torch.randn(1, 48, 16, 16, generator=torch.manual_seed(0))
+    deeper = UNet(trained.shape._replace(encoder=(2, 1, 3, 1), decoder=(1, 1, 1)))
+    deeper.take_over(trained)
+    assert torch.equal(deeper(inputs), trained(inputs))
+    for unfit in deeper, UNet(SIZES["small"]):
+        with pytest.raises(ValueError, match="cannot start"):
+            trained.take_over(unfit)
 
 
 def test_fine_tuning_moves_every_layer_and_none_far(pictures, tmp_path, monkeypatch):
