@@ -82,7 +82,7 @@ def denoising_chain(
     preset = preset or preset_for(options)
     nlmeans = None if options.algorithm == "collaborative" else settings_for(options)
     if preset.network and not (network or nlmeans):
-        network = partial(refined, shipped(preset.network), preset.radius)
+        network = partial(refined, shipped(preset.network), preset.radius, thorough=preset.thorough_alignment)
     strengths = Strengths(options, colours, blind=network is not None)
 
     source = _as_filtered(layout, options)

@@ -7,7 +7,7 @@ import pytest
 
 from fitting.data.codecs import round_trip
 from tests.filters.clips import denoise, noisy, pan, psnr, run
-from ungrain import denoise_file
+from ungrain import Denoiser, denoise_file
 from ungrain._format import Layout
 from ungrain.cli import main
 from ungrain.filters.collaborative.presets import preset_for
@@ -42,11 +42,21 @@ def test_the_network_removes_a_stills_smeared_noise_that_the_passes_leave():
     assert psnr(clean, denoise(clip)) > psnr(clean, denoise(clip, network=False)) + 0.3
 
 
-@pytest.mark.parametrize("sigma", [5, 20])
-def test_a_still_picture_shimmers_no_more_than_without_the_network(sigma):
+@pytest.mark.parametrize(("sigma", "ratio"), [(5, 1.05), (20, 0.6)])  # the model card has the reason for the first
+def test_a_still_pictures_shimmer_is_bounded_by_that_without_the_network(sigma, ratio):
     clip = noisy(pan(16, speed=0), sigma)
     with_it, without = (np.diff(denoise(clip, network=each).astype(int), axis=0).std() for each in (True, False))
-    assert with_it < 1.05 * without  # under light noise both are mostly the rounding to 8 bits
+    assert with_it < ratio * without
+
+
+@pytest.mark.parametrize("preset", ["fast", "base", "slow"])
+def test_a_dim_compressed_clip_keeps_its_level_and_its_colour(preset):
+    levels = [40 + 0.1 * (pan(6) - 128), np.full((6, 48, 64), 134), np.full((6, 48, 64), 131)]
+    planes = [noisy(each + coarse(each.shape, 5, seed), 0) for seed, each in enumerate(levels)]
+    clip = round_trip(planes, "libx264", {"crf": "22"})
+    frames = Denoiser(preset=preset, accelerators=["cpu"]).stream(list(zip(*clip, strict=True)))
+    means = [np.mean(each) for each in zip(*frames, strict=True)]
+    assert means == pytest.approx([each.mean() for each in clip], abs=0.25)
 
 
 def test_a_deep_ramp_is_not_banded():

@@ -29,6 +29,7 @@ class Preset:
     passes: tuple[Pass, ...]
     radius: int = MAX_RADIUS  # frames each way that a group may draw from; it takes the nearest eight that differ
     network: str | None = None  # the U-Net that refines the last pass: a file in neural/networks/
+    thorough_alignment: bool = False  # of the frames that the network sees beside each one
 
 
 _BY_MOTION = Matching(window=8, alternatives=False, refinements=0, penalty=0)  # beats matching on noisy chroma
@@ -59,7 +60,7 @@ _WITH_NETWORK = {
     "fast": replace(PRESET_TABLE["fast"], network="tiny"),
     "base": replace(PRESET_TABLE["fast"], network="small"),
     "slow": replace(PRESET_TABLE["fast"], network="large"),
-    "veryslow": replace(PRESET_TABLE["slow"], network="large"),
+    "veryslow": replace(PRESET_TABLE["slow"], network="large", thorough_alignment=True),
 }
 
 

@@ -34,7 +34,9 @@ from ungrain.filters.neural.weights import Weights
 from ungrain.lanes import LANES
 from ungrain.runtime import Accelerator, Backend, Buffer
 
-_MATCHING = Matching(window=8, alternatives=True, refinements=1, penalty=5)
+# A second refinement does as well as the alternatives, for less.
+_MATCHING = Matching(window=8, alternatives=False, refinements=2, penalty=5)
+_THOROUGH_MATCHING = _MATCHING._replace(alternatives=True, refinements=3)  # up to 0.03 dB better
 _MOST_RUNS = 4  # of the network in a batch, set by hand: a batch is made long in order to spread the launches' cost
 # Below this sigma the correction fades out, since the network takes some of a clean still's finest texture for noise.
 # Set by hand, on generated stills, to keep those above 45 dB.
@@ -51,7 +53,9 @@ class NetworkInputs(Stage):
         analysis: Analysis,
         radius: int = tensors.RADIUS,
         writes: Sequence[Picture] = (),
+        thorough: bool = False,
     ) -> None:
+        self._matching = _THOROUGH_MATCHING if thorough else _MATCHING
         self._noisy, self._estimates, self._analysis, self._radius = noisy, estimates, analysis, radius
         luma = noisy[0].plane
         self._fields, self.size = luma.row_step, (tensors.half_size(luma.width), tensors.half_size(luma.height))
@@ -78,7 +82,7 @@ class NetworkInputs(Stage):
     def prepare(self, launcher: Launcher, batch: int) -> None:
         backend, motion, lumas = launcher.backend, self._analysis.motion, self._estimates[: self._fields]
         self._backend, self.pictures, self._cut = backend, self.pictures_at_once(backend, batch), self.cut(backend)
-        self._trackers = [Tracker(launcher, each.plane, motion, motion.max_dy, _MATCHING) for each in lumas]
+        self._trackers = [Tracker(launcher, each.plane, motion, motion.max_dy, self._matching) for each in lumas]
         self._refine = launcher.prepare(refine_motion, element=lumas[0].samples.element)
         self._smooth = launcher.prepare(smooth_motion)
         self._gathers = [
@@ -194,10 +198,16 @@ class Refinement(NetworkInputs):
     """`output` is `estimates` with a U-Net's correction. It is blind: it finds the noise that the passes left."""
 
     def __init__(
-        self, noisy: Sequence[Picture], estimates: Sequence[Picture], analysis: Analysis, weights: Weights, radius: int
+        self,
+        noisy: Sequence[Picture],
+        estimates: Sequence[Picture],
+        analysis: Analysis,
+        weights: Weights,
+        radius: int,
+        thorough: bool,
     ) -> None:
         self._weights, self.output = weights, [Picture(each.plane, each.plane.estimates) for each in noisy]
-        super().__init__(noisy, estimates, analysis, min(radius, tensors.RADIUS), self.output)
+        super().__init__(noisy, estimates, analysis, min(radius, tensors.RADIUS), self.output, thorough)
 
     def pictures_at_once(self, backend: Backend, batch: int) -> int:
         if self.bands:
@@ -263,10 +273,16 @@ class Refinement(NetworkInputs):
 
 
 def refined(
-    weights: Weights, radius: int, noisy: Sequence[Picture], estimates: Sequence[Picture], analysis: Analysis
+    weights: Weights,
+    radius: int,
+    noisy: Sequence[Picture],
+    estimates: Sequence[Picture],
+    analysis: Analysis,
+    *,
+    thorough: bool = False,
 ) -> Sequence[Picture]:
     """The estimates, corrected by the network and then steadied over time."""
-    corrected = Refinement(noisy, estimates, analysis, weights, radius).output
+    corrected = Refinement(noisy, estimates, analysis, weights, radius, thorough).output
     stage = TemporalFilter(noisy, corrected, analysis.scenes, radius)
     analysis.limit_tracks(
         stage, inputs.MARGIN - SEARCH_MARGIN

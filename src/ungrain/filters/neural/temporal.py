@@ -19,7 +19,7 @@ from ungrain.lanes.internal import limit_registers
 
 # Fitted on generated clips, for PSNR and against shimmer. A neighbour's weight falls to 0 where its tile, or its
 # pixel, differs by this share of the noise that was removed there.
-RADIUS = 3
+RADIUS = 4
 TILE_LIMIT, PIXEL_LIMIT = 0.25, 1.0
 _TINY = 1e-12
 
