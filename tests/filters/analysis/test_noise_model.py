@@ -18,8 +18,8 @@ def sums(variance, texture=None, groups=100):
     return result
 
 
-def fitted(temporal, spatial):
-    model = fit(np.array([[temporal, spatial]]), np.array([False]))
+def fitted(temporal, spatial, slope=1.0):
+    model = fit(np.array([[temporal, spatial]]), np.array([False]), np.array([slope]))
     return model[0, :CURVE_START], model[0, CURVE_START:SHARES_START], overall_sigma(model)[0]
 
 
@@ -60,6 +60,10 @@ def test_a_brightness_that_is_all_texture_follows_its_neighbours():
 @pytest.mark.parametrize(("texture", "expected"), [(50, 5), (75, 5 / 1.5**0.5), (2000, 5 / 2**0.5)])
 def test_a_picture_that_is_all_strong_texture_reads_less_than_its_tracks_change(texture, expected):
     assert fitted(sums(25, texture), sums(400))[2] == pytest.approx(expected, rel=0.01)
+
+
+def test_a_reading_that_does_not_rise_with_texture_is_believed():
+    assert fitted(sums(4, 100), sums(400), slope=0.0)[2] == pytest.approx(2, rel=0.01)
 
 
 def test_loud_noise_is_read_in_full_over_strong_texture():

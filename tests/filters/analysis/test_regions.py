@@ -7,7 +7,9 @@ from tests.filters.clips import denoise, engine_for, noisy, pan, psnr, scenes, t
 from tests.filters.plain.shrink import local_sigma
 from tests.filters.support import footage
 from ungrain._format import Layout
-from ungrain.filters.analysis.noise_model import MAP, MAP_START, coarseness, white
+from ungrain.filters.analysis.noise_kernels import REGION, REGION_FACTS, REGIONS
+from ungrain.filters.analysis.noise_model import MAP, MAP_START, coarseness, overall_sigma, white
+from ungrain.filters.analysis.regions import texture_slopes
 from ungrain.filters.analysis.scene_stats import Scene
 
 Y, X = np.mgrid[0:1:144j, 0:1:192j]
@@ -82,3 +84,19 @@ def test_columns_that_stay_put_behind_a_moving_picture_are_measured_in_their_ban
 
 def test_a_model_that_was_stored_with_no_map_gets_a_flat_one():
     assert np.array_equal(Scene(0, 1, white([3, 2])[:, :MAP_START]).model, white([3, 2]))
+
+
+@pytest.mark.parametrize("speed", [0, 1])
+@pytest.mark.parametrize("sigma", [1.5, 3])
+def test_faint_noise_is_read_in_full_over_strong_texture_that_the_tracks_follow(sigma, speed):
+    clip = noisy(pan(12, seed=4, speed=speed, contrast=60), sigma)
+    assert overall_sigma(scenes(clip, **FAST)[0].model)[0] == pytest.approx(sigma, rel=0.07)
+
+
+def test_the_reading_rises_with_texture_only_where_detail_leaks_into_it():
+    regions = np.zeros((1, 4, REGIONS**2, REGION), np.float32)
+    texture = np.geomspace(10, 1000, REGIONS**2)
+    regions[..., REGION_FACTS], regions[:, :3, :, REGION_FACTS + 1] = 63 * texture, 1
+    regions[0, 0, :, :64], regions[0, 1:, :, :64] = 4, texture[:, None] / 3
+    regions[0, 2, :, REGION_FACTS + 3] = 1  # read within a frame; the last plane has no tracks at all
+    assert texture_slopes(regions)[0] == pytest.approx([0, 1, 0, 0], abs=0.01)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ungrain.filters.analysis import noise_kernels as kernels
 from ungrain.filters.analysis import noise_model
 from ungrain.filters.analysis.motion import Motion
-from ungrain.filters.analysis.regions import Mapper
+from ungrain.filters.analysis.regions import Mapper, texture_slopes
 from ungrain.filters.analysis.scenes import Scenes
 from ungrain.filters.analysis.tracks import GRID_BYTES, MEMBERS, Matching, PatchGrid, Tracker, grid_table, track_margin
 from ungrain.filters.core.launcher import Grid, Launcher
@@ -38,6 +38,14 @@ class _Measurement(NamedTuple):
 
     frames: range
     grid: PatchGrid
+
+
+class _Evidence(NamedTuple):
+    """What one measurement found in each plane."""
+
+    results: NDArray[np.float32]
+    regions: NDArray[np.float32]
+    slopes: NDArray[np.float32]
 
 
 def _spacing(plane: Plane) -> int:
@@ -171,7 +179,7 @@ class NoiseEstimator(Stage):
     def reset(self, cuts: Container[int]) -> None:
         for each in self._results:
             each.discard()
-        self._recent: list[tuple[NDArray[np.float32], NDArray[np.float32]]] = []  # results and regions
+        self._recent: list[_Evidence] = []
         if self._sampler:
             self._sampler.clear()
 
@@ -210,15 +218,16 @@ class NoiseEstimator(Stage):
             results = data.view(np.float32).reshape(-1, *self._shape).copy()
             regions = by_region.view(np.float32).reshape(-1, *self._regions_shape).copy()
             pools = []
-            for measurement, result, region in zip(measurements, results, regions, strict=True):
+            for measurement, *found in zip(measurements, results, regions, texture_slopes(regions), strict=True):
                 earlier = [] if self._scenes.starts_scene(measurement.frames.start) else self._recent[-_POOLED:]
-                self._recent = [*earlier, (result, region)]
+                self._recent = [*earlier, _Evidence(*found)]
                 pools.append(self._recent)
             # All at once, since NumPy's calls are dear.
-            summed = np.concatenate([reduce(np.add, (result for result, _ in pool)) for pool in pools])
-            models = noise_model.fit(summed, np.tile(self._chroma, len(pools))).reshape(
+            summed = np.concatenate([reduce(np.add, (each.results for each in pool)) for pool in pools])
+            slopes = np.concatenate([sum(each.slopes for each in pool) / len(pool) for pool in pools])
+            models = noise_model.fit(summed, np.tile(self._chroma, len(pools)), slopes).reshape(
                 len(pools), len(self._noisy), -1
             )
-            self._mapper.refine(models, [[region for _, region in pool] for pool in pools])
+            self._mapper.refine(models, [[each.regions for each in pool] for pool in pools])
             for measurement, model in zip(measurements, models, strict=True):
                 self.output.items.update(dict.fromkeys(measurement.frames, model))

@@ -151,10 +151,11 @@ def _fixed_pattern(sums: NDArray[np.float32], counts: NDArray[Any]) -> NDArray[A
     return share
 
 
-def fit(results: NDArray[np.float32], chroma: NDArray[np.bool_]) -> NDArray[np.float32]:
+def fit(results: NDArray[np.float32], chroma: NDArray[np.bool_], slopes: NDArray[Any]) -> NDArray[np.float32]:
     """The planes' models from the kernels' results, of shape (planes, estimators, RESULT), summed over measurements.
 
-    Their maps are flat. The thresholds and the curve's smoothing were tuned by hand on the clips of docs/quality.md.
+    `slopes` are the planes' `texture_slopes`. The maps are flat. The thresholds and the curve's smoothing were tuned by
+    hand on the clips of docs/quality.md.
     """
     sums, counts = results[..., :SUMS].reshape(len(results), 2, BRIGHTNESS_BINS, 3, 64), results[..., SUMS:]
     in_frame = (
@@ -180,8 +181,9 @@ def fit(results: NDArray[np.float32], chroma: NDArray[np.bool_]) -> NDArray[np.f
     excess = np.maximum(texture.mean(2) / level - 1, 0)
     weights = count / (1 + (excess / 0.2) ** 2)
     # Well beyond that, much of a temporal reading is sharp detail that the tracks followed only to the nearest pixel.
-    # That leak is faint, so a loud reading is believed.
+    # That leak is faint, so a loud reading is believed. So is one that does not rise with texture, as in a still shot.
     leak = 0.5 * np.clip(excess - 1, 0, 2) * np.interp(np.sqrt(level), (5, 6), (1, 0))
+    leak *= np.interp(slopes, (0.15, 0.45), (0, 1))[:, None]
     share = np.where(in_frame, 1, 1 / (1 + leak))
     variance, level = variance * share[..., None], level * share
     # One frame cannot tell texture from noise, except by its being absent at some other brightness.

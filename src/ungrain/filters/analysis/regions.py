@@ -90,6 +90,19 @@ def _ramp(values: Array, zero: float, one: float) -> Array:
     return np.minimum(_above((values - zero) / (one - zero)), 1)
 
 
+def texture_slopes(regions: Array) -> Array:
+    """For each plane of each measurement: the slope of its regions' temporal variance against their texture.
+
+    Noise is the same over any texture, and gives 0. Detail that leaks into the reading gives 0.5 to 1.
+    """
+    texture, weight, _, spatial = np.moveaxis(regions[..., REGION_FACTS : REGION_FACTS + 4], -1, 0)
+    tracked = (weight > 0) * (1 - spatial)
+    x, y = (np.log(each / 63 + _FLOOR) for each in (texture, regions[..., 1:REGION_SHARES].sum(-1)))
+    centred = tracked * (x - _total(tracked * x) / (_total(tracked) + _TINY))
+    slopes: Array = (centred * y).sum(-1) / ((centred**2).sum(-1) + 0.01)
+    return slopes
+
+
 class _Readings(NamedTuple):
     """Of shape (models, planes, regions), unless they are the same for a whole plane."""
 
