@@ -104,9 +104,9 @@ def test_a_stage_adds_its_window_to_the_reach_and_the_lag(cpu):
     ("options", "frames"),
     [
         ({"preset": "veryfast"}, 20),
-        ({}, 30),
+        ({}, 31),
         ({"network": False}, 31),
-        ({"preset": "veryslow"}, 41),
+        ({"preset": "veryslow"}, 42),
         ({"preset": "veryslow", "network": False}, 53),
         ({"temporal_radius": 0}, 18),
         ({"algorithm": "nlmeans-hq", "prefilter": "nlm"}, 22),

@@ -42,7 +42,7 @@ def test_the_network_removes_a_stills_smeared_noise_that_the_passes_leave():
     assert psnr(clean, denoise(clip)) > psnr(clean, denoise(clip, network=False)) + 0.3
 
 
-@pytest.mark.parametrize(("sigma", "ratio"), [(5, 1.05), (20, 0.6)])  # the model card has the reason for the first
+@pytest.mark.parametrize(("sigma", "ratio"), [(2, 1.05), (5, 1.0), (20, 0.6)])  # the model card has the first
 def test_a_still_pictures_shimmer_is_bounded_by_that_without_the_network(sigma, ratio):
     clip = noisy(pan(16, speed=0), sigma)
     with_it, without = (np.diff(denoise(clip, network=each).astype(int), axis=0).std() for each in (True, False))

@@ -20,14 +20,14 @@ class TwoShots(Scenes):
         return range(max(start, within.start), min(stop, within.stop))
 
 
-@pytest.mark.parametrize("bias", [0.0, 1.5])
+@pytest.mark.parametrize(("sigma", "bias"), [(7, 0.0), (7, 1.5), (1.5, 0.0)])
 @pytest.mark.parametrize("bits", [8, rare(32)])
-def test_frames_are_averaged_as_in_numpy(backend, random, bits, bias):
+def test_frames_are_averaged_as_in_numpy(backend, random, bits, sigma, bias):
     for width, height in (5, 7), (43, 29):
         (plane,) = planes_of(Layout(width, height, bits=bits))
-        clean = 30 + 0.7 * footage(random, COUNT, width, height, noise=1, speed=(0.02, 0))
+        clean = 30 + 0.7 * footage(random, COUNT, width, height, noise=sigma / 5, speed=(0.02, 0))
         clean[2, 3:5] += 40  # a detail that lasts one frame
-        clip = (clean + random.normal(0, 7, clean.shape)).round()
+        clip = (clean + random.normal(0, sigma, clean.shape)).round()
         guesses = clean + bias
         clip[:, 0], guesses[:, 0] = 16, 16  # a bar
         clip, guesses = stored(clip, plane.samples), stored(guesses, plane.estimates)

@@ -119,8 +119,11 @@ def corrected(noisy, estimate, outputs, shift, luma):
 def averaged_over_time(noisy, refined, frame, shot):
     """One frame of the temporal filter, with its mean restored."""
     removed, changes = refined[frame] - noisy[frame], refined[shot] - refined[frame]
-    squares = changes**2 / (tile_sums(removed**2) + 1e-12)
-    weights = np.array([(1 - 16 * tile_sums(each)).clip(0) * (1 - 64 * each).clip(0) for each in squares])
-    moves, changed = (weights * changes).sum(0) / weights.sum(0), removed != 0
+    energy = tile_sums(removed**2)
+    squares = changes**2 / (energy + np.minimum(4 * energy, 16 * 64) + 1e-12)
+    differences = np.array([tile_sums(each) for each in squares])
+    weights = (1 - differences / 0.23**2).clip(0) * (1 - 64 * squares).clip(0)
+    fade = np.interp(differences[[0, -1]].min(0), (0.15**2, 0.26**2), (1, 0))
+    moves, changed = fade * (weights * changes).sum(0) / weights.sum(0), removed != 0
     drift = moves[changed].mean() + removed[changed].mean().clip(-0.2, 0.2)
     return np.where(changed, refined[frame] + moves - drift, noisy[frame])

@@ -19,8 +19,14 @@ from ungrain.lanes.internal import limit_registers
 
 # Fitted on generated clips, for PSNR and against shimmer. A neighbour's weight falls to 0 where its tile, or its
 # pixel, differs by this share of the noise that was removed there.
-RADIUS = 4
-TILE_LIMIT, PIXEL_LIMIT = 0.25, 1.0
+RADIUS = 5
+TILE_LIMIT, PIXEL_LIMIT = 0.23, 1.0
+# The network's own shimmer does not shrink with the noise. So faint noise counts this many times more, up to a variance
+# in 8-bit units.
+_FAINT_GAIN, _FAINT_VARIANCE = 4.0, 16.0
+# Slow motion passes for stillness between near frames, and averaging them would dim stars. So the whole move fades out
+# between these differences, at the stiller end of the window: an object that comes or goes shows at only one.
+_STILL, _MOVING = 0.15, 0.26
 _TINY = 1e-12
 
 
@@ -58,22 +64,28 @@ def average_over_time(
         lanes.where(counts, after - before.to_float() * gain, 0.0)
         for counts, after, before in zip(inside, own, tile, strict=True)
     ]
-    per_energy = 1.0 / (lanes.sum_across(total([each * each for each in removed])) + _TINY)
+    energy = lanes.sum_across(total([each * each for each in removed]))
+    energy += lanes.minimum(energy * _FAINT_GAIN, (_FAINT_VARIANCE * PATCH**2) / (scale * scale))
+    per_energy, earliest, latest = 1.0 / (energy + _TINY), lanes.Variable(0.0), lanes.Variable(0.0)
     sums, weights = ([lanes.Variable(0.0, varying=True) for _ in own] for _ in range(2))
     for step in lanes.loop(neighbours):
         other = clean.patch(clean.index(first + step, x, y))
         changes = [lanes.where(a, b.to_float() - c, 0.0) for a, b, c in zip(inside, other, own, strict=True)]
         squares = [each * each * per_energy for each in changes]
-        stillness = lanes.maximum(1.0 - lanes.sum_across(total(squares)) * TILE_LIMIT**-2, 0.0)
+        difference = lanes.sum_across(total(squares))
+        stillness = lanes.maximum(1.0 - difference * TILE_LIMIT**-2, 0.0)
+        earliest.value, latest.value = lanes.where(step == 0, difference, earliest.value), difference
         for change, square, moved, weight in zip(changes, squares, sums, weights, strict=True):
             share = stillness * lanes.clamp(lanes.fma(square, -((PATCH / PIXEL_LIMIT) ** 2), 1.0), 0.0, 1.0)
             moved.value += share * change
             weight.value += share
     changed = [each != 0.0 for each in removed]  # bars and titles stay as they were
+    motion = lanes.minimum(earliest.value, latest.value)
+    fade = lanes.clamp((_MOVING**2 - motion) * (1 / (_MOVING**2 - _STILL**2)), 0.0, 1.0)
     moves = []
     for is_changed, moved, weight in zip(changed, sums, weights, strict=True):
         wanted = is_changed & (moved.value != 0.0)  # CUDA divides 0 by a slow path
-        moves.append(lanes.where(wanted, lanes.where(wanted, moved.value, 1.0) / weight.value, 0.0))
+        moves.append(lanes.where(wanted, lanes.where(wanted, moved.value, 1.0) / weight.value * fade, 0.0))
     target = Frames(output, output_descriptor, element)
     target.store_patch(target.index(frame, x, y), [to_stored(a + b, element) for a, b in zip(own, moves, strict=True)])
     count_change(totals, frame, row, height, changed, *([each * scale for each in rows] for rows in (moves, removed)))
