@@ -14,7 +14,7 @@ from ungrain.filters.core.means import MeanChange, count_change, subtract_mean
 from ungrain.filters.core.pictures import Picture
 from ungrain.filters.core.rings import PATCH, Frames, in_picture, locate, scale_ratio, tiles, to_stored
 from ungrain.filters.core.stage import Read, Stage, Step, widened
-from ungrain.lanes import Float, Int, Memory
+from ungrain.lanes import Float, Int, Memory, Value
 from ungrain.lanes.internal import limit_registers
 
 # Fitted on generated clips, for PSNR and against shimmer. A neighbour's weight falls to 0 where its tile, or its
@@ -66,26 +66,29 @@ def average_over_time(
     ]
     energy = lanes.sum_across(total([each * each for each in removed]))
     energy += lanes.minimum(energy * _FAINT_GAIN, (_FAINT_VARIANCE * PATCH**2) / (scale * scale))
-    per_energy, earliest, latest = 1.0 / (energy + _TINY), lanes.Variable(0.0), lanes.Variable(0.0)
-    sums, weights = ([lanes.Variable(0.0, varying=True) for _ in own] for _ in range(2))
-    for step in lanes.loop(neighbours):
+    per_energy, changed = 1.0 / (energy + _TINY), [each != 0.0 for each in removed]  # bars and titles stay as they were
+
+    def compared(step: Value | int) -> tuple[list[Value], list[Value], Value]:
         other = clean.patch(clean.index(first + step, x, y))
         changes = [lanes.where(a, b.to_float() - c, 0.0) for a, b, c in zip(inside, other, own, strict=True)]
         squares = [each * each * per_energy for each in changes]
-        difference = lanes.sum_across(total(squares))
-        stillness = lanes.maximum(1.0 - difference * TILE_LIMIT**-2, 0.0)
-        earliest.value, latest.value = lanes.where(step == 0, difference, earliest.value), difference
-        for change, square, moved, weight in zip(changes, squares, sums, weights, strict=True):
-            share = stillness * lanes.clamp(lanes.fma(square, -((PATCH / PIXEL_LIMIT) ** 2), 1.0), 0.0, 1.0)
-            moved.value += share * change
-            weight.value += share
-    changed = [each != 0.0 for each in removed]  # bars and titles stay as they were
-    motion = lanes.minimum(earliest.value, latest.value)
+        return changes, squares, lanes.sum_across(total(squares))
+
+    motion = lanes.minimum(compared(0)[2], compared(neighbours - 1)[2])
     fade = lanes.clamp((_MOVING**2 - motion) * (1 / (_MOVING**2 - _STILL**2)), 0.0, 1.0)
-    moves = []
-    for is_changed, moved, weight in zip(changed, sums, weights, strict=True):
-        wanted = is_changed & (moved.value != 0.0)  # CUDA divides 0 by a slow path
-        moves.append(lanes.where(wanted, lanes.where(wanted, moved.value, 1.0) / weight.value * fade, 0.0))
+    sums, weights = ([lanes.Variable(0.0, varying=True) for _ in own] for _ in range(2))
+    with lanes.when(fade > 0.0):
+        for step in lanes.loop(neighbours):
+            changes, squares, difference = compared(step)
+            stillness = lanes.maximum(1.0 - difference * TILE_LIMIT**-2, 0.0)
+            for change, square, moved, weight in zip(changes, squares, sums, weights, strict=True):
+                share = stillness * lanes.clamp(lanes.fma(square, -((PATCH / PIXEL_LIMIT) ** 2), 1.0), 0.0, 1.0)
+                moved.value += share * change
+                weight.value += share
+        for is_changed, moved, weight in zip(changed, sums, weights, strict=True):
+            wanted = is_changed & (moved.value != 0.0)  # CUDA divides 0 by a slow path
+            moved.value = lanes.where(wanted, lanes.where(wanted, moved.value, 1.0) / weight.value * fade, 0.0)
+    moves = [each.value for each in sums]
     target = Frames(output, output_descriptor, element)
     target.store_patch(target.index(frame, x, y), [to_stored(a + b, element) for a, b in zip(own, moves, strict=True)])
     count_change(totals, frame, row, height, changed, *([each * scale for each in rows] for rows in (moves, removed)))
