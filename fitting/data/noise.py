@@ -54,6 +54,13 @@ def sensor(rgb: Array, clean: Clip, draws: Draws) -> Clip:
     return [resized(added, plane.shape[1]) for added, plane in zip(Camera(draws).noise(rgb), clean, strict=True)]
 
 
+def make_faint(noise: Clip, draws: Draws) -> None:
+    """As in good light, where the least detail that is lost outweighs the noise."""
+    gain = draws.log_uniform(0.7, 3.5) / max(float(noise[0].std()), 1e-3)
+    for plane in noise:
+        plane *= min(gain, 1)
+
+
 def vary_by_place(noise: Clip, draws: Draws) -> None:
     """A corrected lens shading, local tone mapping, or an inset from another source."""
     side = noise[0].shape[1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import cv2
@@ -82,14 +83,16 @@ def pair(material: Material, side: int, draws: Draws) -> Pair:
     frames = draws.pick((1, 2, 4, FRAMES), (72, 0.7, 0.7, 27))  # a still gives one sample, and a clip several
     still = frames == 1
     colour = draws.pick(("yuv", "rgb", "gray"), (55, 40, 5) if still else (89, 6, 5))
-    starry = draws.chance(0.01 if still else 0.07)  # uncompressed, or few faint stars would be left to keep
-    shares = (7, 1, 2, 0) if starry else (12, 22, 63, 3) if still else (19, 38, 35, 8)
+    starry = draws.chance(0.01 if still else 0.08)  # uncompressed, or few faint stars would be left to keep
+    shares = (7, 1, 2, 0) if starry else (12, 22, 63, 3) if still else (21, 38, 34, 7)
     kind = draws.pick(("white", "grain", "sensor", "none"), shares)
     coding = {"white": 0.08, "grain": 0.6, "sensor": 0.45 if still else 0.72, "none": 0}
     coded = not starry and draws.chance(coding[kind])
     enlarged = kind != "none" and draws.chance(0.12)
     source_side = max(64, int(side / draws.uniform(1.15, 2.2)) // 8 * 8) if enlarged else side
 
+    if not (still or coded):  # there, nothing would tell the texture from noise
+        material = replace(material, rough=draws.chance(0.2))
     rgb = star_field(frames, source_side, draws) if starry else scene(material, frames, source_side, draws)
     if not starry and draws.chance({"sensor": 0.3, "grain": 0.18}.get(kind, 0)):
         rgb = in_low_light(rgb, draws)
@@ -98,7 +101,10 @@ def pair(material: Material, side: int, draws: Draws) -> Pair:
         clean = with_soft_chroma(clean, draws)
     if colour != "rgb" or (coded and not (still and draws.chance(0.4))):
         clean = _subsampled(clean)
-    noisy = [plane + added for plane, added in zip(clean, _noise(kind, rgb, clean, draws), strict=True)]
+    added = _noise(kind, rgb, clean, draws)
+    if not (coded or starry) and draws.chance(0.06 if still else 0.18):
+        noise.make_faint(added, draws)
+    noisy = [plane + more for plane, more in zip(clean, added, strict=True)]
     if draws.chance(0.08):
         _add_overlays((clean, noisy), draws)
     if colour != "rgb" and draws.chance(0.2):  # full range, where black and white clip the noise

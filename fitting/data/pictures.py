@@ -30,6 +30,7 @@ class Material:
 
     stills: list[Array]
     clips: list[Array]
+    rough: bool = False  # its pictures get a texture that looks like noise
 
     @staticmethod
     def read(folder: Path) -> tuple[Material, Material]:
@@ -46,7 +47,8 @@ class Material:
     def picture(self, draws: Draws) -> Array:
         """Floats in 8-bit units."""
         drawing = draws.pick((None, _cartoon, night_sky, dead_leaves), (90, 5, 3, 2))
-        return drawing(draws) if drawing else draws.pick(self.stills).astype(np.float32)
+        picture = drawing(draws) if drawing else draws.pick(self.stills).astype(np.float32)
+        return _roughened(picture, draws) if self.rough else picture
 
 
 def _colour(draws: Draws) -> list[float]:
@@ -103,3 +105,29 @@ def dead_leaves(draws: Draws) -> Array:
     for radius, centre, colour in zip(radii.tolist(), centres.tolist(), colours.tolist(), strict=True):
         cv2.circle(canvas, centre, int(radius), colour, -1, cv2.LINE_AA)
     return blurred(canvas.astype(np.float32), draws.uniform(0, 1))
+
+
+def _gaussian_texture(side: int, draws: Draws) -> Array:
+    """Three fields of variance 1, whose spectrum is a power law, or a Gaussian as grain's is."""
+    frequency = np.hypot(np.fft.fftfreq(side)[:, None], np.fft.rfftfreq(side)).astype(np.float32)
+    if draws.chance(0.7):
+        amplitude = (frequency + draws.log_uniform(0.004, 0.06)) ** -draws.uniform(0.7, 2.2)
+    else:
+        amplitude = np.exp(-2 * (np.pi * draws.log_uniform(0.6, 3) * frequency) ** 2)
+    fields = np.fft.irfft2(np.fft.rfft2(draws.normal(3, side, side)) * amplitude)
+    texture: Array = np.dstack(fields / fields.std())
+    return texture
+
+
+def _roughened(picture: Array, draws: Draws) -> Array:
+    """Plaster, sand or asphalt, all over or in places. Only its staying from frame to frame tells it from noise."""
+    height, width = picture.shape[:2]
+    colour = draws.pick((0.0, draws.log_uniform(0.1, 1)), (1, 3)) * draws.normal(3, 3)
+    colour[:, 0] = 1 + 0.3 * colour[:, 0]
+    texture = cv2.transform(_gaussian_texture(_CANVAS, draws), draws.log_uniform(4, 45) * colour)
+    texture = np.pad(texture, ((0, height), (0, width), (0, 0)), "wrap")[:height, :width]
+    if draws.chance(0.4):
+        texture = texture * np.clip(0.5 + 3 * draws.smooth(height, width, draws.integer(4, 16)), 0, 1)[..., None]
+    kept = draws.pick((0.0, draws.uniform(0.2, 0.9)), (1, 2))
+    rough: Array = kept * picture + (1 - kept) * draws.uniform(70, 170) + texture
+    return rough
