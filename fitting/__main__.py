@@ -16,7 +16,7 @@ from pathlib import Path
 from fitting.data.pictures import Material
 from fitting.dirt import fit as dirt
 from fitting.gains import fit
-from fitting.network.train import Recipe, train
+from fitting.network.train import FURTHER_RATE, Recipe, train
 from fitting.network.unet import SIZES
 from ungrain.filters.neural import weights
 
@@ -31,6 +31,7 @@ def main(words: Sequence[str] | None = None) -> None:
     add("--steps", type=int, help="end the U-Nets' training after this many steps, if that comes first")
     add("--checkpoint", type=Path, default=Path("build/checkpoint.pt"), help="if it exists, the run goes on from it")
     add("--start-from", type=Path, metavar="FOLDER", help="begin with the U-Nets' weights in it, where it has them")
+    add("--rate", type=float, default=FURTHER_RATE, help="with --start-from: the share of the full learning rates")
     add("--fine-tune", action="store_true", help="with --start-from: small steps on small batches, which suit a CPU")
     add("--gain-pairs", type=int, default=240, help="noisy clips to make for each gain (default 240)")
     add("--gain-steps", type=int, default=2500)
@@ -49,7 +50,7 @@ def main(words: Sequence[str] | None = None) -> None:
         if dirt.NAME in arguments.only:
             dirt.fit(materials[0], arguments.dirt_shots, arguments.dirt_steps, arguments.seed)
     if shapes := {name: shape for name, shape in SIZES.items() if name in arguments.only}:
-        recipe = Recipe(arguments.minutes, arguments.steps, arguments.seed, arguments.start_from)
+        recipe = Recipe(arguments.minutes, arguments.steps, arguments.seed, arguments.start_from, arguments.rate)
         if arguments.fine_tune:
             recipe = replace(recipe, fine_tuning=True, crop=128, batch=24)
         if arguments.quick:

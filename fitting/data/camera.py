@@ -32,6 +32,7 @@ class Camera:
         self._sharpening_blur = draws.uniform(0.7, 2)
         self._streak = draws.pick((0.0, draws.uniform(0.6, 1.8)), (5, 3))  # pixels
         self._flatness = draws.pick((0.0, draws.log_uniform(0.6, 2.5)), (1, 1))  # noise variances that count as flat
+        self._bilateral = draws.pick((0.0, draws.log_uniform(0.6, 2)), (3, 2))  # its range, in deviations of the noise
 
     def noise(self, rgb: Array) -> Clip:
         """What the sensor's noise changes in the developed picture. The frames are developed as one tall picture."""
@@ -56,6 +57,8 @@ class Camera:
 
     def _denoised(self, picture: Array, noise: Array) -> Array:
         """The camera's own denoiser takes fine noise and leaves coarse."""
+        if self._bilateral:
+            return self._smoothed_but_for_outliers(picture, noise)
         if self._streak:
             noise = self._along_edges(picture, noise)
         if self._flatness:
@@ -66,6 +69,14 @@ class Camera:
             threshold = self._speckle * blurred(abs(fine), 8)
             noise = noise - 0.8 * np.clip(fine, -threshold, threshold)
         return noise
+
+    def _smoothed_but_for_outliers(self, picture: Array, noise: Array) -> Array:
+        """A bilateral filter, which leaves the noise's peaks as sharp specks, and more of them in busy places."""
+        noise = blurred(noise, self._draws.uniform(0, 0.6))
+        side = picture.shape[1]
+        settings = self._draws.pick((5, 7)), self._bilateral * float(noise[:side].std()) + 0.01, 3.0
+        smoothed: Array = cv2.bilateralFilter(picture + noise, *settings) - cv2.bilateralFilter(picture, *settings)
+        return smoothed
 
     def _along_edges(self, picture: Array, noise: Array) -> Array:
         """Edge-directed interpolation. Where there is no edge the noise picks the direction, and becomes a maze."""

@@ -80,10 +80,10 @@ def _add_overlays(clips: tuple[Clip, Clip], draws: Draws) -> None:
 
 def pair(material: Material, side: int, draws: Draws) -> Pair:
     """Any format, and any noise."""
-    frames = draws.pick((1, 2, 4, FRAMES), (72, 0.7, 0.7, 27))  # a still gives one sample, and a clip several
+    frames = draws.pick((1, 2, 4, FRAMES), (77, 0.6, 0.6, 22))  # a still gives one sample, and a clip several
     still = frames == 1
     colour = draws.pick(("yuv", "rgb", "gray"), (55, 40, 5) if still else (89, 6, 5))
-    starry = draws.chance(0.01 if still else 0.08)  # uncompressed, or few faint stars would be left to keep
+    starry = draws.chance(0.005 if still else 0.085)  # uncompressed, or few faint stars would be left to keep
     shares = (7, 1, 2, 0) if starry else (12, 22, 63, 3) if still else (21, 38, 34, 7)
     kind = draws.pick(("white", "grain", "sensor", "none"), shares)
     coding = {"white": 0.08, "grain": 0.6, "sensor": 0.45 if still else 0.72, "none": 0}
@@ -94,7 +94,7 @@ def pair(material: Material, side: int, draws: Draws) -> Pair:
     if not (still or coded):  # there, nothing would tell the texture from noise
         material = replace(material, rough=draws.chance(0.2))
     rgb = star_field(frames, source_side, draws) if starry else scene(material, frames, source_side, draws)
-    if not starry and draws.chance({"sensor": 0.3, "grain": 0.18}.get(kind, 0)):
+    if not starry and draws.chance({"sensor": 0.48 if still else 0.36, "grain": 0.2}.get(kind, 0)):
         rgb = in_low_light(rgb, draws)
     clean = to_ycc(rgb)
     if draws.chance(0.4):

@@ -139,7 +139,7 @@ def uneventful_scene(material: Material, frames: int, side: int, draws: Draws, f
 
 def in_low_light(clip: Array, draws: Draws) -> Array:
     """Dim and soft, as through an open lens. Some are all but blank, so that a peak of noise is not always a star."""
-    gain, blur = draws.uniform(0.25, 0.8), draws.pick((draws.uniform(0.6, 2), draws.uniform(3, 9)), (3, 1))
+    gain, blur = draws.uniform(0.25, 1), draws.pick((draws.uniform(0.6, 2), draws.uniform(3, 9)), (3, 1))
     return np.stack([gain * blurred(frame, blur) for frame in clip]) + draws.uniform(0, 25)
 
 

@@ -21,7 +21,7 @@ from ungrain.filters.neural.weights import INPUT_CHANNELS, Shape
 
 _CHECKPOINT_FORMAT = 1
 _WARM_UP, _DECAY_FROM = 0.005, 0.2  # shares of the run. The rate then falls in a line to zero.
-_FURTHER_RATE = 0.35  # of the learning rate, for a trained network: 0.25 did better than 0.7
+FURTHER_RATE = 0.35  # of the learning rate, for a trained network: 0.25 did better than 0.7
 _TEACHER_SHARE = 0.7
 _STEPS_A_ROUND = 16  # between looks at the clock and at the supply
 _REPORTS, _REPORT_BATCH = 12, 64
@@ -34,6 +34,7 @@ class Recipe:
     steps: int | None  # the run ends at whichever of the two comes first
     seed: int
     start_from: Path | None = None  # a folder of weights to train further
+    rate: float = FURTHER_RATE
     fine_tuning: bool = False  # with Adam alone, at a low rate
     side: int = SIDE
     crop: int = 208
@@ -55,7 +56,7 @@ class Trainer:
         for name, learner in self.learners.items():
             if recipe.start_from and (path := recipe.start_from / f"{name}.npz").exists():
                 learner.start_from(path)
-                self._peak_rates[name] = 1.0 if recipe.fine_tuning else _FURTHER_RATE
+                self._peak_rates[name] = 1.0 if recipe.fine_tuning else recipe.rate
         self._teacher_shares = {name: torch.zeros((), device=device) for name in shapes}
         room = torch.cuda.mem_get_info()[0] * _POOL_SHARE if self._on_gpu else 0
         self._pool = Pool(int(room / (2 * side**2 * (INPUT_CHANNELS + TARGETS))) or _CPU_POOL, side, device)
