@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from ungrain._errors import OptionError, UngrainError, UngrainWarning
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["Denoiser", "OptionError", "UngrainError", "UngrainWarning", "denoise", "denoise_file"]
 
 if TYPE_CHECKING:

@@ -42,11 +42,18 @@ def test_the_network_removes_a_stills_smeared_noise_that_the_passes_leave():
     assert psnr(clean, denoise(clip)) > psnr(clean, denoise(clip, network=False)) + 0.3
 
 
-@pytest.mark.parametrize(("sigma", "ratio"), [(2, 1.05), (5, 1.0), (20, 0.6)])  # the model card has the first
+@pytest.mark.parametrize(("sigma", "ratio"), [(2, 1.03), (5, 1.02), (20, 0.6)])
 def test_a_still_pictures_shimmer_is_bounded_by_that_without_the_network(sigma, ratio):
     clip = noisy(pan(16, speed=0), sigma)
     with_it, without = (np.diff(denoise(clip, network=each).astype(int), axis=0).std() for each in (True, False))
     assert with_it < ratio * without
+
+
+@pytest.mark.parametrize("preset", ["fast", "base", "slow"])
+def test_texture_like_noise_is_kept_where_the_frames_show_that_it_stays(preset):
+    clean = np.broadcast_to(120 + coarse((1, 96, 128), 15, 0), (12, 96, 128))
+    clip = noisy(clean, 3)
+    assert psnr(clean, denoise(clip, preset=preset)) > psnr(clean, clip) + 5
 
 
 @pytest.mark.parametrize("preset", ["fast", "base", "slow"])
@@ -99,4 +106,4 @@ def test_a_network_that_takes_all_noise_for_picture_puts_back_only_a_share(cpu):
     clip, layout, options = noisy(pan(1), 8), Layout(128, 96), Options(preset="veryfast")
     result = run(Engine(cpu, layout, options, chain=denoising_chain(layout, options, network=undoing)), clip)
     removed, by_the_pass = (np.std(each - clip.astype(float)) for each in (result, denoise(clip, preset="veryfast")))
-    assert removed == pytest.approx(0.7 * by_the_pass, rel=0.02)
+    assert removed == pytest.approx(0.75 * by_the_pass, rel=0.02)

@@ -111,7 +111,7 @@ def corrected(noisy, estimate, outputs, shift, luma):
     height, width = estimate.shape
     moves, before = 8 * correction[:height, :width], noisy[8:, 8:][:height, :width]
     restored = tile_sums(moves * (before - estimate)) / (tile_sums((before - estimate) ** 2) + 1e-12)
-    after = estimate + moves - (restored - 0.3).clip(0) * (before - estimate)
+    after = estimate + moves - (restored - 0.25).clip(0) * (before - estimate)
     plain = (before < 17.5) | (before > 234.5) if luma else abs(before - 128) < 0.5
     return np.where(in_flat_run(noisy)[8:, 8:][:height, :width] & (plain | (abs(after - before) < 1)), before, after)
 

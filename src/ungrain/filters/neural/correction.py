@@ -17,7 +17,7 @@ from ungrain.lanes.internal import limit_registers
 _BLACK, _WHITE, _SLIGHT = 17.5, 234.5, 1.0
 # The most of what the passes removed from a tile that the network may put back. It takes the faint grain of a heavily
 # compressed film for picture, though the noise model has seen it change. Set by hand, on generated clips and old film.
-MAX_RESTORED = 0.3
+MAX_RESTORED = 0.25
 
 
 def _taps(position: Value, shift: int, length: Value) -> list[tuple[Value, Value | float]]:

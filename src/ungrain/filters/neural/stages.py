@@ -40,7 +40,7 @@ _THOROUGH_MATCHING = _MATCHING._replace(alternatives=True, refinements=3)  # up 
 _MOST_RUNS = 4  # of the network in a batch, set by hand: a batch is made long in order to spread the launches' cost
 # Below this sigma the correction fades out, since the network takes some of a clean still's finest texture for noise.
 # Set by hand, on generated stills, to keep those above 45 dB.
-_FAINT_SIGMA = 1.4
+_FAINT_SIGMA = 1.7
 
 
 class NetworkInputs(Stage):
@@ -243,7 +243,7 @@ class Refinement(NetworkInputs):
 
     def begin(self, models: NDArray[np.float32]) -> None:
         sigmas = overall_sigma(models.reshape(-1, MODEL_FLOATS)).reshape(len(models), -1).max(1)
-        self._backend.upload(self._shares, np.minimum(sigmas / _FAINT_SIGMA, 1, dtype=np.float32) ** 2)
+        self._backend.upload(self._shares, np.minimum(sigmas / _FAINT_SIGMA, 1, dtype=np.float32) ** 3)
 
     def consume(self, field: int, batch: range, frames: range, band: Band) -> None:
         self._unet.run(self.tensor, self._corrections, len(frames))
