@@ -51,9 +51,13 @@ def test_a_still_pictures_shimmer_is_bounded_by_that_without_the_network(sigma, 
 
 @pytest.mark.parametrize("preset", ["fast", "base", "slow"])
 def test_texture_like_noise_is_kept_where_the_frames_show_that_it_stays(preset):
-    clean = np.broadcast_to(120 + coarse((1, 96, 128), 15, 0), (12, 96, 128))
-    clip = noisy(clean, 3)
-    assert psnr(clean, denoise(clip, preset=preset)) > psnr(clean, clip) + 5
+    frequency = np.hypot(np.fft.fftfreq(96)[:, None], np.fft.rfftfreq(128)) + 0.01
+    field = np.fft.irfft2(np.fft.rfft2(np.random.default_rng(0).standard_normal((3, 96, 128))) / frequency**1.5)
+    field /= field.std()
+    clean = [120 + 35 * field[0], *(128 + 8 * field[1:, ::2, ::2])]
+    clip = [noisy(np.stack([plane] * 12), 3, seed) for seed, plane in enumerate(clean)]
+    lumas = [frame[0] for frame in Denoiser(preset=preset, accelerators=["cpu"]).stream(list(zip(*clip, strict=True)))]
+    assert psnr(clean[0], np.stack(lumas)) > psnr(clean[0], clip[0]) + 6
 
 
 @pytest.mark.parametrize("preset", ["fast", "base", "slow"])
