@@ -1,6 +1,6 @@
 """Generated clips, and short ways to denoise and score them."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -10,17 +10,16 @@ from ungrain.filters.options import Options
 from ungrain.runtime import open_backend
 
 
+def fractal(random, rows, columns, slope):
+    """A Gaussian field of variance 1, whose amplitudes fall with this power of frequency."""
+    frequency = np.hypot(np.fft.fftfreq(rows)[:, None], np.fft.rfftfreq(columns)) + 0.01
+    values = np.fft.irfft2(np.fft.rfft2(random.standard_normal((rows, columns))) / frequency**slope, (rows, columns))
+    return (values - values.mean()) / values.std()
+
+
 def texture(rows, columns, seed, contrast=35.0, mean=120.0):
     """Like a photograph: mostly smooth, with edges, and with detail in places."""
-    random = np.random.default_rng(seed)
-    frequency = np.hypot(np.fft.fftfreq(rows)[:, None], np.fft.rfftfreq(columns)) + 0.01
-
-    def field(slope):
-        values = np.fft.irfft2(
-            np.fft.rfft2(random.standard_normal((rows, columns))) / frequency**slope, (rows, columns)
-        )
-        return (values - values.mean()) / values.std()
-
+    field = partial(fractal, np.random.default_rng(seed), rows, columns)
     picture = field(2.8) + 0.6 * np.tanh(8 * field(3.2)) + 0.3 * field(1.2) * (field(3) > 0.3)
     return mean + contrast * (picture - picture.mean()) / picture.std()
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fitting.data.codecs import round_trip
-from tests.filters.clips import denoise, noisy, pan, psnr, run
+from tests.filters.clips import denoise, fractal, noisy, pan, psnr, run
 from ungrain import Denoiser, denoise_file
 from ungrain._format import Layout
 from ungrain.cli import main
@@ -51,9 +51,8 @@ def test_a_still_pictures_shimmer_is_bounded_by_that_without_the_network(sigma, 
 
 @pytest.mark.parametrize("preset", ["fast", "base", "slow"])
 def test_texture_like_noise_is_kept_where_the_frames_show_that_it_stays(preset):
-    frequency = np.hypot(np.fft.fftfreq(96)[:, None], np.fft.rfftfreq(128)) + 0.01
-    field = np.fft.irfft2(np.fft.rfft2(np.random.default_rng(0).standard_normal((3, 96, 128))) / frequency**1.5)
-    field /= field.std()
+    random = np.random.default_rng(0)
+    field = np.stack([fractal(random, 96, 128, 1.5) for _ in range(3)])
     clean = [120 + 35 * field[0], *(128 + 8 * field[1:, ::2, ::2])]
     clip = [noisy(np.stack([plane] * 12), 3, seed) for seed, plane in enumerate(clean)]
     lumas = [frame[0] for frame in Denoiser(preset=preset, accelerators=["cpu"]).stream(list(zip(*clip, strict=True)))]
