@@ -27,7 +27,7 @@ from ungrain.runtime import open_backend
 # Every network sees what each of these presets' passes leave: the two that precede one, and a weaker for variety.
 _PRESETS = {"veryfast": 3, "fast": 80, "slow": 17}
 _FRAMES_KEPT = 9
-_MISREAD = 0.3
+_MISREAD = 0.3  # the share of grain and camera noise whose reading is scaled
 _JITTER = 0.06  # of the inputs that describe the noise, or a network would learn each simulator's exact spectrum
 
 
